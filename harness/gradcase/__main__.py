@@ -1,0 +1,5 @@
+import sys
+
+from gradcase.cli import main
+
+sys.exit(main())

@@ -1,0 +1,70 @@
+"""The command line. Each command is a module with `add_arguments(parser)` and `run(args)`."""
+
+from __future__ import annotations
+
+import argparse
+import errno
+import importlib
+import os
+import signal
+import sys
+from typing import Sequence
+
+from gradcase.errors import GradcaseError, InputError, SetupError
+
+# Only the module of the chosen command is imported, which keeps the small commands quick.
+COMMANDS = {
+    "run": ("run", "run cases on pinned torch releases, or in your own interpreter"),
+    "list": ("listing", "list the cases and the releases that they affect"),
+    "show": ("show", "show one case: cause, error, fix and results"),
+    "match": ("match", "find the cases that fit a pasted traceback"),
+    "explain": ("explain", "run a script and name the line that wrote in place"),
+    "try": ("trying", "run your script on several torch releases"),
+    "new": ("new", "write a new case from the template, or from a failing script"),
+    "report": ("report", "write the tables and the matrix page from recorded results"),
+    "lock": ("lock", "pin the environments of releases and of the cases' libraries"),
+    "envs": ("envs", "list or remove the installed environments"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return _dispatch(words)
+    except GradcaseError as error:
+        return _report(error)
+    except KeyboardInterrupt:
+        print("\ngradcase: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return _report(SetupError(f"The disk is full: {error}.", "Free some space and run again."))
+        return _report(InputError(f"{error}.", "Check that the path exists and that you may use it."))
+
+
+def _dispatch(words: list[str]) -> int:
+    if sys.version_info < (3, 10):
+        raise InputError(
+            "The gradcase command needs Python 3.10 or newer.",
+            f"Install it in a newer Python and pass --python {sys.executable}.",
+        )
+    parser = argparse.ArgumentParser(
+        prog="gradcase", description="PyTorch in-place autograd bugs, on every torch release."
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (module_name, summary) in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if words[:1] == [name]:
+            module = importlib.import_module(f"gradcase.cli.{module_name}")
+            module.add_arguments(subparser)
+    args = parser.parse_args(words)
+    return int(module.run(args))
+
+
+def _report(error: GradcaseError) -> int:
+    print(f"gradcase: {error.cause}\n  {error.next_step}", file=sys.stderr)
+    return error.exit_status
