@@ -35,8 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except GradcaseError as error:
         return _report(error)
     except KeyboardInterrupt:
-        print("\ngradcase: interrupted", file=sys.stderr)
-        return 130
+        print("\ngradcase: interrupted", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+        os._exit(130)  # without waiting for a download in another thread
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

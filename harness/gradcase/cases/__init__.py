@@ -1,0 +1,1 @@
+"""Case files, read as text: the host never imports one."""

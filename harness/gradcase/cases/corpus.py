@@ -1,0 +1,60 @@
+"""Finding cases: the whole corpus, or those that a command names."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Sequence
+
+from gradcase.cases.reading import DraftError, read_case
+from gradcase.cases.schema import Case
+from gradcase.errors import InputError, suggest
+from gradcase.workspace import find_workspace
+
+
+def case_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*.py") if is_case_name(path.name))
+
+
+def is_case_name(file_name: str) -> bool:
+    return file_name.endswith(".py") and file_name[0] not in "_." and file_name != "conftest.py"
+
+
+def load_corpus(folder: Path | None = None) -> list[Case]:
+    """Every finished case, for browsing. Drafts are named on standard error and left out."""
+    cases = []
+    for path in case_files(folder or find_workspace().cases):
+        try:
+            cases.append(read_case(path))
+        except DraftError:
+            print(f"{path.name} is still a draft, and is left out.", file=sys.stderr)
+    return cases
+
+
+def select_cases(words: Sequence[str], corpus: Path) -> list[Case]:
+    """The cases that `words` name, by name, file or folder. No words name the whole corpus."""
+    paths = [path for word in words for path in _files_named(word, corpus)] if words else case_files(corpus)
+    chosen: dict[str, Case] = {}
+    for path in paths:
+        case = read_case(path)
+        if chosen.setdefault(case.name, case).path != case.path:
+            raise InputError(
+                f"{chosen[case.name].path} and {case.path} are both called {case.name}.", "Rename one."
+            )
+    return list(chosen.values())
+
+
+def _files_named(word: str, corpus: Path) -> list[Path]:
+    path = Path(word).expanduser()
+    by_name = {file.stem.lower(): file for file in case_files(corpus)}
+    name = path.stem if path.suffix.lower() == ".py" and os.sep not in word else word
+    if path.is_file():
+        return [path]
+    if name.lower() in by_name:
+        return [by_name[name.lower()]]
+    if path.is_dir() and case_files(path):
+        return case_files(path)
+    if os.sep in word:
+        raise InputError(f"There is no case at {word}.", "Check the path; `gradcase list` names the corpus.")
+    raise InputError(f"There is no case called {word!r}.", suggest(name, (f.stem for f in by_name.values())))

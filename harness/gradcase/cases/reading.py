@@ -1,0 +1,153 @@
+"""One case file, read and checked."""
+
+from __future__ import annotations
+
+import ast
+import re
+from pathlib import Path
+from typing import Any, Iterator, get_args
+
+import msgspec
+
+from gradcase import releases, scripts, storage
+from gradcase.cases.schema import SIDES, Case, Level, LevelName, Mechanism, Metadata, Rule, Signature, Verdict
+from gradcase.errors import InputError, suggest
+
+DRAFT_MARK = "TODO(gradcase)"
+COLUMN_OWNED = ("torch", "pytorch", "torchvision", "triton", "python")
+_GUIDE = "docs/cases.md describes each field."
+
+
+class DraftError(InputError):
+    """The case still has parts that are marked as unwritten."""
+
+
+def read_case(path: Path) -> Case:
+    source = scripts.read_source(path)
+    _refuse_draft(path, source)
+    metadata = _read_metadata(path, source)
+    try:
+        tree = ast.parse(source, feature_version=(3, 8))
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{path} is not valid Python 3.8: {error}.", "Mend that line.") from None
+    case = Case(
+        name=path.stem,
+        path=path.resolve(),
+        source=source,
+        digest=storage.digest(source),
+        meta=metadata,
+        docstring=ast.get_docstring(tree) or "",
+        names=dict(_definitions(tree)),
+        imports=tuple(dict.fromkeys(re.findall(r"(?m)^\s*(?:import|from) +(\w[\w.]*)", source))),
+    )
+    for field, problem in _problems(case):
+        raise InputError(f"{path}: tool.gradcase.{field}: {problem}.", _GUIDE)
+    return case
+
+
+def _refuse_draft(path: Path, source: str) -> None:
+    marked = [
+        f"\n    line {number}: {line.partition(DRAFT_MARK)[2].strip(' :')}"
+        for number, line in enumerate(source.split("\n"), 1)
+        if DRAFT_MARK in line
+    ]
+    if marked:
+        raise DraftError(
+            f"{path} is still a draft:{''.join(marked)}", f"Write those parts and remove each {DRAFT_MARK}."
+        )
+
+
+def _read_metadata(path: Path, source: str) -> Metadata:
+    tools = (scripts.script_block(path, source) or {}).get("tool")
+    table = tools.get("gradcase") if isinstance(tools, dict) else None
+    if not isinstance(table, dict):
+        raise InputError(
+            f"{path} has no [tool.gradcase] table between `# /// script` and `# ///`.",
+            "Start a case with `gradcase new NAME`, or run a plain script with `gradcase try`.",
+        )
+    if table.get("format", storage.FORMAT) != storage.FORMAT:
+        raise InputError(
+            f"{path}: tool.gradcase.format is {table['format']!r}; this gradcase reads {storage.FORMAT}.",
+            "Correct the number, or upgrade gradcase if the case is newer.",
+        )
+    try:
+        return msgspec.convert(table, Metadata)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$")
+        raise InputError(f"{path}: tool.gradcase{place[:-1]}: {problem}.", _hint(problem, place)) from None
+
+
+def _hint(problem: str, place: str) -> str:
+    typed = re.search(r"(unknown field|enum value) [`'](.*)[`']", problem)
+    if not typed:
+        return _GUIDE
+    field = re.sub(r"\[\d+\]|`", "", place).rpartition(".")[2]
+    if typed.group(1) == "unknown field":
+        tables: dict[str, Any] = {"": Metadata, "error": Signature, "expect": Rule}
+        return suggest(typed.group(2), tables.get(field, Level).__struct_fields__)
+    choices = {
+        "mechanism": get_args(Mechanism),
+        "code": ("real", "reduction"),
+        "phase": ("setup", "forward", "backward"),
+        "silent": ("values", "gradients", "check"),
+        "device": ("cpu", "cuda"),
+    }
+    return suggest(typed.group(2), choices.get(field, get_args(Verdict)))
+
+
+def _definitions(tree: ast.Module) -> Iterator[tuple[str, tuple[int, int]]]:
+    for node in tree.body:
+        lines = (node.lineno, node.end_lineno or node.lineno)
+        if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+            yield node.name, lines
+        elif isinstance(node, ast.Assign):
+            yield from ((target.id, lines) for target in node.targets if isinstance(target, ast.Name))
+
+
+def _problems(case: Case) -> Iterator[tuple[str, str]]:
+    if not case.meta.title.strip():
+        yield "title", "is empty"
+    if not 1 <= case.meta.timeout <= 3600:
+        yield "timeout", "must be from 1 to 3600 seconds"
+    for field in ("report", "upstream_fix"):
+        link = getattr(case.meta, field)
+        if link is not None and not re.fullmatch(r"https?://[^\s<>\"]+", link):
+            yield field, "must be an http(s) link; leave it out if there is none"
+    if case.meta.minimal is None and "minimal_repro" in case.names:
+        yield "minimal", "the table is missing, though the file defines minimal_repro"
+    for name, level in case.levels.items():
+        for field, problem in (*_level_problems(case, name, level), *_requirement_problems(level)):
+            yield name + field, problem
+
+
+def _level_problems(case: Case, name: LevelName, level: Level) -> Iterator[tuple[str, str]]:
+    prefix = "" if name == "full" else f"{name}_"
+    for side in SIDES:
+        if not case.function(name, side):
+            yield "", f"the file defines no {prefix}{side}(device)"
+    if not level.signatures and not level.silent:
+        yield "", "give `error`, or `silent` for a bug that raises nothing"
+    if level.silent == "values" and not case.function(name, "reference"):
+        yield ".silent", f"wrong values can only be seen against a {prefix}reference(device)"
+    for signature in level.signatures:
+        try:
+            if re.search(signature.match, ""):
+                yield ".error.match", "matches every message"
+        except re.error as error:
+            yield ".error.match", f"is not a regular expression: {error}"
+    for index, rule in enumerate(level.expect):
+        if rule.torch is not None and not re.match(releases.RANGE_PATTERN, rule.torch):
+            yield f".expect[{index}].torch", f"{rule.torch!r} must use >= and <, as '>=1.10,<2.1' does"
+        if {rule.repro, rule.fix} - {"bug", "ok"} and not rule.reason:
+            yield f".expect[{index}].reason", "every verdict but bug and ok needs a reason"
+
+
+def _requirement_problems(level: Level) -> Iterator[tuple[str, str]]:
+    for field in ("pypi", "conda", "fix_pypi", "fix_conda", "without", "source"):
+        for requirement in getattr(level, field) or ():
+            try:
+                if scripts.requirement_name(requirement) in COLUMN_OWNED:
+                    yield f".{field}", f"{requirement!r} comes from the column; leave it out"
+            except ValueError as error:
+                reason = str(error).splitlines()[0]
+                yield f".{field}", f"{requirement!r} is not a requirement such as 'timm==0.9.2': {reason}"

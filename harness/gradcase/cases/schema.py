@@ -1,0 +1,142 @@
+"""The case format: the `[tool.gradcase]` table, and a case once it has been read."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Dict, Literal, Optional, Tuple, Union
+
+from msgspec import Struct
+
+from gradcase import releases
+
+Verdict = Literal["bug", "ok", "wrong", "error", "crash", "timeout", "n/a", "setup-failed", "not-run"]
+Device = Literal["cpu", "cuda"]
+LevelName = Literal["full", "minimal"]
+Side = Literal["repro", "fix"]
+Mechanism = Literal[
+    "saved-output",
+    "saved-input",
+    "step-before-backward",
+    "leaf",
+    "multi-output-view",
+    "no-grad-view",
+    "custom-function-view",
+    "hook",
+    "overlapping-memory",
+    "inference-tensor",
+    "ddp-buffer",
+    "recurrent-state",
+    "dtype",
+    "func-transform",
+    "compile",
+    "aliasing",
+    "repeated-update",
+]
+SIDES: tuple[Side, Side] = ("repro", "fix")
+
+
+class Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A table that people type: a misspelt key is refused."""
+
+
+class Signature(Table, frozen=True):
+    type: str
+    match: str
+    phase: Literal["setup", "forward", "backward"]
+
+
+class Rule(Table, frozen=True):
+    torch: Optional[str] = None
+    device: Optional[Device] = None
+    repro: Verdict = "ok"
+    fix: Verdict = "ok"
+    reason: Optional[str] = None
+
+
+class Requirements(Table, frozen=True):
+    """What one side of a level needs on top of a column."""
+
+    pypi: Tuple[str, ...] = ()
+    conda: Tuple[str, ...] = ()
+    without: Tuple[str, ...] = ()
+    source: Tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.pypi or self.conda)
+
+    def __str__(self) -> str:
+        return ", ".join(self.conda + self.pypi)
+
+
+class Level(Table, frozen=True):
+    error: Union[Signature, Tuple[Signature, ...]] = ()
+    silent: Optional[Literal["values", "gradients", "check"]] = None
+    expect: Tuple[Rule, ...] = ()
+    needs: Tuple[str, ...] = ()
+    pypi: Tuple[str, ...] = ()
+    conda: Tuple[str, ...] = ()
+    fix_pypi: Optional[Tuple[str, ...]] = None
+    fix_conda: Optional[Tuple[str, ...]] = None
+    without: Tuple[str, ...] = ()
+    source: Tuple[str, ...] = ()
+
+    @property
+    def signatures(self) -> tuple[Signature, ...]:
+        return self.error if isinstance(self.error, tuple) else (self.error,)
+
+    @property
+    def fix_is_a_release(self) -> bool:
+        return self.requirements("fix") != self.requirements("repro")
+
+    def requirements(self, side: Side) -> Requirements:
+        pypi = self.fix_pypi if side == "fix" and self.fix_pypi is not None else self.pypi
+        conda = self.fix_conda if side == "fix" and self.fix_conda is not None else self.conda
+        if not pypi and not conda:
+            return Requirements()
+        return Requirements(*(tuple(sorted(names)) for names in (pypi, conda, self.without, self.source)))
+
+    def expected(self, torch: str, device: str) -> Rule:
+        for rule in self.expect:
+            if rule.device in (None, device) and (not rule.torch or releases.in_range(torch, rule.torch)):
+                return rule
+        return Rule()
+
+
+class Metadata(Table, frozen=True):
+    format: int
+    title: str
+    full: Level
+    minimal: Optional[Level] = None
+    report: Optional[str] = None
+    upstream_fix: Optional[str] = None
+    library: str = "torch"
+    mechanism: Optional[Mechanism] = None
+    code: Literal["real", "reduction"] = "real"
+    fork: bool = True
+    timeout: int = 120
+
+
+class Case(Struct, frozen=True):
+    name: str
+    path: Path
+    source: str
+    digest: str
+    meta: Metadata
+    docstring: str
+    names: Dict[str, Tuple[int, int]]
+    """First and last line of each top-level definition."""
+    imports: Tuple[str, ...]
+
+    @property
+    def levels(self) -> dict[LevelName, Level]:
+        minimal = self.meta.minimal
+        return {"full": self.meta.full, "minimal": minimal} if minimal else {"full": self.meta.full}
+
+    def function(self, level: LevelName, role: str) -> str | None:
+        """The function behind a level's `repro`, `fix` or `reference`, if the file has it."""
+        name = role if level == "full" else f"{level}_{role}"
+        if name in self.names:
+            return name
+        if role == "fix" and self.levels[level].fix_is_a_release:
+            return self.function(level, "repro")
+        return None

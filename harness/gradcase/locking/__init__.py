@@ -1,0 +1,1 @@
+"""Writing locks: the only code that resolves."""

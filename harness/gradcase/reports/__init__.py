@@ -1,0 +1,1 @@
+"""Views of the matrix: the terminal, Markdown, CSV, SVG and the page."""

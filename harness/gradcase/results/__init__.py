@@ -1,0 +1,1 @@
+"""Recorded outcomes: the files, and the matrix that they make together."""

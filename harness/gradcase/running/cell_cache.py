@@ -1,0 +1,68 @@
+"""Cells that this machine has already run. It lives in the user's cache, so a fresh clone trusts nothing."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import Mapping
+
+import msgspec
+
+from gradcase import storage
+from gradcase.plan import CellPlan, ColumnPlan
+from gradcase.verdicts import Cell
+from gradcase.workspace import PACKAGE
+
+_DECIDING_CODE = (
+    "worker/*.py",
+    "tracer/*.py",
+    "verdicts.py",
+    "observations.py",
+    "worker_client.py",
+    "cases/schema.py",
+)
+
+
+class Cached(msgspec.Struct):
+    key: str
+    cell: Cell
+    provenance: dict[str, str]
+
+
+class CellCache:
+    def __init__(self, root: Path, machine: str) -> None:
+        """`machine` names the backend and any GPU."""
+        self._root = root / "cells"
+        self._machine = machine
+        self._code = storage.digest(
+            [path.read_bytes() for glob in _DECIDING_CODE for path in sorted(PACKAGE.glob(glob))]
+        )
+
+    def get(self, column: ColumnPlan, plan: CellPlan) -> Cached | None:
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            cached = msgspec.json.decode(self._path(column, plan).read_bytes(), type=Cached)
+            if cached.key == self._key(plan):
+                return cached
+        return None
+
+    def put(self, column: ColumnPlan, plan: CellPlan, cell: Cell, provenance: Mapping[str, str]) -> None:
+        """A surprise is never kept, nor is a skip: both may come from a passing state of the machine."""
+        path = self._path(column, plan)
+        skipped = "n/a" in (
+            verdict for side, verdict in cell.verdicts.items() if side not in plan.unavailable
+        )
+        with contextlib.suppress(OSError):
+            if cell.as_declared and not (skipped and not plan.case.levels[plan.level].needs):
+                storage.write_whole(
+                    path, msgspec.json.encode(Cached(self._key(plan), cell, dict(provenance))).decode()
+                )
+            else:
+                path.unlink(missing_ok=True)
+
+    def _path(self, column: ColumnPlan, plan: CellPlan) -> Path:
+        # One file for each cell, so that edits replace their entries and the cache does not grow.
+        place = storage.digest(self._machine, str(plan.case.path), plan.level)
+        return self._root / f"{column.torch}-{column.device}" / f"{place}.json"
+
+    def _key(self, plan: CellPlan) -> str:
+        return storage.digest(self._code, plan.case.digest, plan.lock_digest)

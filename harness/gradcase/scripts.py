@@ -1,0 +1,56 @@
+"""Python files as text: their source, their PEP 723 block and their requirements."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+from pathlib import Path
+from typing import Any
+
+import tomli
+
+from gradcase.errors import InputError
+
+MAX_BYTES = 1_000_000
+BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#.*\n|[ \t]*\n)+?)# ///[ \t]*$", re.MULTILINE)
+
+
+def read_source(path: Path) -> str:
+    """The text as Python reads it, with plain newlines."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file.", "Give the path of a Python file.")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of 1 MB.", "Move its data out, or generate it.")
+    try:
+        return importlib.util.decode_source(path.read_bytes())
+    except (SyntaxError, UnicodeDecodeError):
+        raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
+
+
+def script_block(path: Path, source: str) -> dict[str, Any] | None:
+    found = BLOCK.search(source)
+    if not found:
+        return None
+    # Leading newlines make TOML's line numbers those of the file.
+    padding = "\n" * source.count("\n", 0, found.start(1))
+    try:
+        return tomli.loads(padding + re.sub(r"(?m)^# ?", "", found.group(1)))
+    except tomli.TOMLDecodeError as error:
+        raise InputError(
+            f"{path}: the `# /// script` block is not valid TOML: {error}.",
+            "Mend that line. Strings take straight quotes; use 'single' ones around backslashes.",
+        ) from None
+
+
+def requirement_name(requirement: str) -> str:
+    """The normalised package name. Raises ValueError for anything but a name with versions."""
+    from packaging.requirements import Requirement  # slow to import, and `list` seldom needs it
+
+    parsed = Requirement(requirement)
+    if parsed.url:
+        raise ValueError("a download address cannot be locked; name a released version")
+    return normalised(parsed.name)
+
+
+def normalised(package: str) -> str:
+    return re.sub(r"[-_.]+", "-", package).lower()

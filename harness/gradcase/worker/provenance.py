@@ -1,0 +1,57 @@
+"""What this interpreter really imported, and whether it can drive the device."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.metadata
+import platform
+import re
+import site
+import subprocess
+import os
+from typing import Any, Iterable
+
+
+class NoDevice(Exception):
+    pass
+
+
+def describe(device: str, distributions: Iterable[str]) -> dict[str, Any]:
+    import torch
+
+    # Tasks get a scratch HOME, and a user's own torch may live under the real one.
+    os.environ["PYTHONUSERBASE"] = site.getuserbase()
+    found = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    found.update(versions(["torchvision", "numpy"]))
+    if device == "cuda":
+        found.update(_gpu(torch))
+    return {"provenance": found, "installed": versions(distributions)}
+
+
+def versions(distributions: Iterable[str]) -> dict[str, str]:
+    """Of the copies that come first on sys.path, which are the ones that an import takes."""
+    found = {}
+    for name in distributions:
+        # conda-forge calls torch_scatter and its kin pytorch_scatter.
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(
+                re.sub("^pytorch-(?=scatter|sparse|cluster)", "torch_", name)
+            )
+    return found
+
+
+def _gpu(torch: Any) -> dict[str, str]:
+    if not torch.version.cuda:
+        raise NoDevice(f"torch {torch.__version__} is a build without CUDA.")
+    if not torch.cuda.is_available():
+        raise NoDevice(f"torch {torch.__version__} (CUDA {torch.version.cuda}) sees no usable GPU or driver.")
+    name = torch.cuda.get_device_name()
+    try:
+        torch.ones(2, device="cuda").sum().item()
+    except RuntimeError as error:
+        raise NoDevice(f"torch {torch.__version__} cannot run a kernel on the {name}: {error}") from None
+    found = {"gpu": name, "cuda": torch.version.cuda}
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):
+        query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        found["driver"] = subprocess.check_output(query, text=True).split()[0]
+    return found
