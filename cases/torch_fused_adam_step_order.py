@@ -1,0 +1,84 @@
+# /// script
+# dependencies = ["torch"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "With fused Adam, a step before the last backward raises nothing and gives a wrong gradient"
+# library = "torch"
+# mechanism = "step-before-backward"
+#
+# [tool.gradcase.full]
+# silent = "gradients"
+# expect = [
+#   { torch = "<1.13", repro = "n/a", fix = "n/a", reason = "Adam has no fused form before torch 1.13" },
+#   { torch = "<2.4", device = "cpu", repro = "n/a", fix = "n/a", reason = "fused Adam needs a GPU before torch 2.4" },
+#   { repro = "bug" },
+# ]
+# ///
+"""This GAN loop steps the discriminator before the generator's loss has gone backward through it. With
+plain Adam, autograd notices that the saved weights have changed, and raises. `Adam(fused=True)` writes the
+weights without advancing their version counters, so that check passes. The generator's gradient then mixes
+the new weights with the old activations, and is the gradient of neither discriminator's loss.
+
+Fix: run both backward passes before either step. One iteration with `fused=False` shows whether a loop has
+this fault.
+
+No public report is known. The loop is the one in torch_gan_step_order.py.
+"""
+
+import unittest
+
+import torch
+from torch import nn
+from torch.nn.functional import softplus
+
+
+def fused_adam(model):
+    try:
+        return torch.optim.Adam(model.parameters(), lr=0.1, fused=True)
+    except (TypeError, RuntimeError) as error:
+        raise unittest.SkipTest("this release has no fused Adam for this device") from error
+
+
+def build(device, update):
+    generator = nn.Linear(2, 3).to(device)
+    discriminator = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1)).to(device)
+    g_optimizer, d_optimizer = fused_adam(generator), fused_adam(discriminator)
+    noise, real = torch.randn(5, 2).to(device), torch.randn(5, 3).to(device)
+
+    def step():
+        fake = generator(noise)
+        g_loss = softplus(-discriminator(fake)).mean()
+        d_loss = softplus(-discriminator(real)).mean() + softplus(discriminator(fake.detach())).mean()
+        update(g_loss, g_optimizer, d_loss, d_optimizer)
+        return g_loss
+
+    return {"leaves": [generator.bias], "step": step}
+
+
+def repro(device):
+    def update(g_loss, g_optimizer, d_loss, d_optimizer):
+        d_loss.backward()
+        d_optimizer.step()
+        g_loss.backward()
+        g_optimizer.step()
+
+    return build(device, update)
+
+
+def fix(device):
+    def update(g_loss, g_optimizer, d_loss, d_optimizer):
+        g_loss.backward()
+        d_optimizer.zero_grad()  # the generator's loss left gradients in the discriminator too
+        d_loss.backward()
+        d_optimizer.step()
+        g_optimizer.step()
+
+    return build(device, update)
+
+
+if __name__ == "__main__":
+    for variant in (repro, fix):
+        torch.manual_seed(0)
+        case = variant("cpu")
+        print(variant.__name__, "gives", case["step"]().item(), "with gradient", case["leaves"][0].grad)
