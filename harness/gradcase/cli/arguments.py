@@ -6,6 +6,7 @@ import argparse
 import os
 from typing import TYPE_CHECKING
 
+from gradcase.errors import InputError
 from gradcase.workspace import Workspace, cache_directory
 
 if TYPE_CHECKING:
@@ -34,12 +35,21 @@ def add_environment_arguments(parser: argparse.ArgumentParser, default_releases:
     )
     parser.add_argument("--prune", action="store_true", help="remove each environment once it has been used")
     parser.add_argument(
-        "--json", action="store_true", help="print one JSON document; all else goes to stderr"
-    )
-    # For running the CUDA images where there is no GPU.
-    parser.add_argument(
         "--build", choices=("cpu", "cuda"), help="which locked build of torch (default: the device's)"
     )
+
+
+def add_json_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--json", action="store_true", help="print one JSON document; all else goes to stderr"
+    )
+
+
+def build_of(args: argparse.Namespace) -> str:
+    """`--build cuda --device cpu` tries the CUDA locks where there is no GPU."""
+    if args.build == "cpu" and args.device == "cuda":
+        raise InputError("A CPU build cannot run on --device cuda.", "Drop --build cpu.")
+    return str(args.build or args.device)
 
 
 def make_backend(args: argparse.Namespace, workspace: Workspace, progress: Progress) -> Backend:

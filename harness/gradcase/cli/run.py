@@ -33,6 +33,7 @@ from gradcase.workspace import cache_directory, find_workspace
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE|PATH", help="default: the whole corpus")
     arguments.add_environment_arguments(parser, "the default columns")
+    arguments.add_json_argument(parser)
     parser.add_argument("--python", metavar="EXE", help="run in this interpreter instead of the pinned ones")
     parser.add_argument(
         "--results", type=Path, metavar="DIR", help="record here, --python and outside cases too"
@@ -42,9 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-j",
         "--jobs",
         type=arguments.positive,
-        default=arguments.usable_cores(),
         metavar="N",
-        help="default: one for each core",
+        help="default: one for each core, or 2 in each Slurm job",
     )
     parser.add_argument(
         "--repeat",
@@ -104,14 +104,14 @@ class _Run:
     def _run_pinned(self) -> Recorder:
         args = self.args
         locked = [
-            self.locks.column(torch, args.build or args.device) for torch in self.locks.releases(args.torch)
+            self.locks.column(torch, arguments.build_of(args)) for torch in self.locks.releases(args.torch)
         ]
         columns = [plan_column(self.cases, lock, args.device, self.locks) for lock in locked]
         if args.slurm:
             from gradcase.running.slurm import run_on_slurm
 
             recorder = self._recorder(columns, None)
-            run_on_slurm(columns, _forwarded_flags(args), recorder, notice)
+            run_on_slurm(columns, _forwarded_flags(args), args.jobs or 2, recorder, notice)
             return recorder
         backend = arguments.make_backend(args, self.workspace, self.meter.installing)
         cards = gpu.find_gpus() if args.device == "cuda" else []
@@ -123,7 +123,7 @@ class _Run:
             for column in pending
         ]
         wanted = [
-            (r.column.lock, r.column.overlays)
+            (r.column.lock, self._overlays(r.column))
             for r in runs
             if r.groups and r.column.lock and gpu.can_drive(r.column.lock, cards)
         ]
@@ -133,23 +133,24 @@ class _Run:
         def prepare(column: ColumnPlan) -> Environment:
             assert column.lock
             gpu.require_drivable(column.lock, cards)
-            overlays = self._image_overlays(column) if args.backend == "docker" else column.overlays
-            return backend.prepare(column.lock, overlays, [case.path.parent for case in self.cases])
+            return backend.prepare(
+                column.lock, self._overlays(column), [case.path.parent for case in self.cases]
+            )
 
         def prune(run: ColumnRun) -> None:
             index = runs.index(run)
             if args.prune:
                 later = [overlay for other in runs[index + 1 :] for overlay in other.column.overlays]
-                backend.remove(locked[index], columns[index].overlays, later)
+                backend.remove(locked[index], self._overlays(columns[index]), later)
 
         self._execute(runs, prepare, recorder, prune)
         return recorder
 
-    def _image_overlays(self, column: ColumnPlan) -> list[Overlay]:
-        """The whole corpus's, so that one image serves any choice of cases."""
+    def _overlays(self, column: ColumnPlan) -> list[Overlay]:
+        """An image holds the whole corpus's, so that it serves any choice of cases."""
         assert column.lock
         overlays = column.overlays
-        for case in load_corpus():
+        for case in load_corpus() if self.args.backend == "docker" else ():
             with contextlib.suppress(NotLocked):
                 overlays += plan_column([case], column.lock, column.device, self.locks).overlays
         return overlays
@@ -180,7 +181,11 @@ class _Run:
             recorder.on_outcome = lambda: advance(1)
             try:
                 run_columns(
-                    runs, prepare, jobs=self.args.jobs, on_done=on_done, one_at_a_time=self.args.prune
+                    runs,
+                    prepare,
+                    jobs=self.args.jobs or arguments.usable_cores(),
+                    on_done=on_done,
+                    one_at_a_time=self.args.prune,
                 )
             finally:
                 recorder.write_all()
@@ -212,8 +217,6 @@ def _refuse_conflicts(args: argparse.Namespace) -> None:
             raise InputError(
                 f"{flag} is for the pinned releases, and --python for your own.", "Drop one of them."
             )
-    if args.build == "cpu" and args.device == "cuda":
-        raise InputError("A CPU build cannot run on --device cuda.", "Drop --build cpu.")
 
 
 def _forwarded_flags(args: argparse.Namespace) -> list[str]:

@@ -17,6 +17,7 @@ from gradcase.reports import terminal
 from gradcase.results import files
 from gradcase.results.matrix import rerun_command
 from gradcase.running.column import Outcome
+from gradcase.text import printable
 from gradcase.verdicts import Cell
 from gradcase.workspace import Workspace
 
@@ -54,17 +55,13 @@ def summarise(
     counts += [f"{len(flaky)} flaky over {args.repeat} seeds"] if args.repeat > 1 else []
     _say(console, f"{len(outcomes)} cells, shown as repro/fix: {', '.join(counts)}; {reused} reused.", "bold")
     if args.json:
-        disagreeing = [
-            {"case": c.case, "level": c.level, "torch": c.torch, "seed": seed, **c.verdicts}
-            for o in flaky
-            for seed, c in o.other_seeds
-        ]
+        disagreeing = [{"seed": seed, "cell": cell} for o in flaky for seed, cell in o.other_seeds]
         print_json(cells=[o.cell for o in outcomes], reused=reused, flaky=disagreeing)
     return 3 if not_run else 1 if surprises or flaky else 0
 
 
 def _say(console: Console, text: str, style: str | None = None) -> None:
-    console.print(terminal.plain(text), style=style, soft_wrap=True)
+    console.print(printable(text), style=style, soft_wrap=True)
 
 
 def _name(cell: Cell) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Mapping, Sequence
@@ -11,6 +12,7 @@ import uv
 
 from gradcase.environments import registries
 from gradcase.locks.schema import PypiPackage
+from gradcase.orphans import die_with_parent
 
 WHEEL_PLATFORM = "x86_64-manylinux_2_28"
 
@@ -30,6 +32,8 @@ def run_uv(
             capture_output=True,
             encoding="utf-8",
             errors="replace",
+            # Or a killed run's uv would go on writing into the next run's install.
+            preexec_fn=die_with_parent if sys.platform == "linux" else None,
         )
         if result:
             finished.stdout = Path(folder, result).read_text(encoding="utf-8")

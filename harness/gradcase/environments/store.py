@@ -6,7 +6,7 @@ import contextlib
 import os
 import shutil
 from pathlib import Path
-from typing import IO, Callable, Iterator
+from typing import IO, Callable, ContextManager, Iterator
 
 import filelock
 import msgspec
@@ -65,7 +65,7 @@ class Store:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:
-            with _share(self._packages_guard()):
+            with self.using_packages():
                 build(folder)
                 marker = Marker(storage.FORMAT, label, *_measure(folder), conda_files)
                 storage.write_document(folder / MARKER, marker)
@@ -104,6 +104,10 @@ class Store:
                 if unpacked.is_dir() and unpacked.name not in kept:
                     shutil.rmtree(unpacked, ignore_errors=True)
             shutil.rmtree(self.uv_packages, ignore_errors=True)
+
+    def using_packages(self) -> ContextManager[object]:
+        """Keeps other runs from sweeping the downloads. Only a local backend sweeps, and Windows has none."""
+        return _share(self._packages_guard()) if os.name == "posix" else contextlib.nullcontext()
 
     def _packages_guard(self) -> Path:
         self.root.mkdir(parents=True, exist_ok=True)

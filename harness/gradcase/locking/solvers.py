@@ -105,7 +105,8 @@ def solve_pypi(
     arguments += ["--python", str(builder or sys.executable), "--python-version", pypi.any_patch_of(python)]
     arguments += ["--python-platform", pypi.WHEEL_PLATFORM, "--build-constraints", "tools.txt"]
     arguments += ["--only-binary=:all:", *(f"--no-binary={name}" for name in source)]
-    finished = pypi.run_uv(arguments, files, store.uv_packages, result="pylock.toml")
+    with store.using_packages():
+        finished = pypi.run_uv(arguments, files, store.uv_packages, result="pylock.toml")
     if "No solution found" in finished.stderr:
         raise Unsolvable(finished.stderr)
     if finished.returncode:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Callable, Sequence
 
 from rich import box
@@ -11,14 +10,10 @@ from rich.table import Table
 from rich.text import Text
 
 from gradcase.cases.schema import LevelName, Verdict
+from gradcase.text import printable
 
 _COLOURS: dict[Verdict, str] = {"bug": "red", "ok": "green", "n/a": "dim", "not-run": "dim"}
 Row = tuple[str, LevelName]
-
-
-def plain(text: str) -> str:
-    """A case's words must not steer the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
 def pair(repro: Verdict, fix: Verdict, mark: str = "") -> Text:
@@ -46,7 +41,9 @@ def print_matrix(
         table = new_table("case", "level", *page)
         for index, (name, level) in enumerate(rows):
             repeated = index and rows[index - 1][0] == name
-            table.add_row("" if repeated else plain(name), level, *(texts[column][index] for column in page))
+            table.add_row(
+                "" if repeated else printable(name), level, *(texts[column][index] for column in page)
+            )
         console.print(table)
         console.print()
 
@@ -56,3 +53,6 @@ def new_table(*headers: str) -> Table:
     for header in headers:
         table.add_column(header, overflow="fold")
     return table
+
+
+plain = printable

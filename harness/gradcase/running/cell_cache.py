@@ -15,6 +15,7 @@ from gradcase.workspace import PACKAGE
 
 _DECIDING_CODE = (
     "worker/*.py",
+    "orphans.py",
     "tracer/*.py",
     "verdicts.py",
     "observations.py",

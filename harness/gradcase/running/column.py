@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
 from gradcase import releases
@@ -52,7 +53,7 @@ class ColumnRun:
         self._on_outcome = on_outcome
         self._seeds = range(repeat)
         self._fork = fork and column.device == "cpu"
-        self._seen: dict[tuple[str, str], dict[Side, list[Observation]]] = {}
+        self._seen: dict[tuple[Path, str], dict[Side, list[Observation]]] = {}
         self._workers: list[Worker] = []
         self._closed = False
         self._guard = threading.Lock()
@@ -133,7 +134,7 @@ class ColumnRun:
 
     def _note(self, plan: CellPlan, side: Side, reports: list[Observation]) -> None:
         with self._guard:
-            seen = self._seen.setdefault((plan.case.name, plan.level), {})
+            seen = self._seen.setdefault((plan.case.path, plan.level), {})
             seen[side] = reports
             if len(seen) < len(SIDES) or self._closed:  # a worker that we stopped proves nothing
                 return

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import json
 import os
 import select
@@ -12,12 +11,11 @@ import sys
 import tempfile
 import time
 import traceback
-from pathlib import Path
 from typing import Any, Callable, NamedTuple, NoReturn
 
+from gradcase.orphans import adopt_orphans, die_with_parent, kill_descendants
+
 OUTPUT_KEPT = 4000
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda option, value: None
 
 private_descriptors: set[int] = set()
 """Channels to the processes above. A child closes them, so a case cannot write to them."""
@@ -28,10 +26,6 @@ class Ending(NamedTuple):
     timed_out: bool
     status: int
     output: str
-
-
-def die_with_parent(number: int = signal.SIGKILL) -> None:
-    _prctl(_PR_SET_PDEATHSIG, int(number))
 
 
 def send(channel: int, message: dict[str, Any]) -> None:
@@ -68,7 +62,7 @@ def _become_child(body: Callable[[int], None], reading: int, writing: int) -> No
 
 def isolate(body: Callable[[int], None], timeout: float) -> Ending:
     """Run `body(channel)` in its own session and scratch folder, then kill all that it started."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    adopt_orphans()
     output, output_inlet = os.pipe()
 
     def confined(channel: int) -> None:
@@ -89,7 +83,7 @@ def isolate(body: Callable[[int], None], timeout: float) -> Ending:
         try:
             return _watch(pid, channel, output, time.monotonic() + timeout)
         finally:
-            _kill_descendants(pid)
+            kill_descendants(pid)
             os.close(channel)
             os.close(output)
 
@@ -117,22 +111,6 @@ def _watch(pid: int, channel: int, output: int, deadline: float) -> Ending:
         with contextlib.suppress(ValueError):
             messages.append(json.loads(line))
     return Ending(messages, status is None, status or 0, received[output].decode(errors="replace"))
-
-
-def _kill_descendants(session: int) -> None:
-    """As a subreaper, this process inherits each orphan, even one that has left the session."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(session, signal.SIGKILL)
-    while children := _children():
-        for child in children:
-            os.kill(child, signal.SIGKILL)
-        for child in children:
-            os.waitpid(child, 0)
-
-
-def _children() -> list[int]:
-    listings = Path("/proc/self/task").glob("*/children")
-    return [int(child) for listing in listings for child in listing.read_text().split()]
 
 
 def describe_exit(status: int) -> str:

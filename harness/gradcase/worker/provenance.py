@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import importlib.metadata
+import os
 import platform
 import re
 import site
 import subprocess
-import os
 from typing import Any, Iterable
 
 

@@ -17,6 +17,7 @@ import sys
 import traceback
 from typing import Any
 
+from gradcase.orphans import die_with_parent
 from gradcase.worker import groups, isolation, provenance, task
 
 
@@ -83,6 +84,6 @@ def _serve(requests: int, replies: int) -> None:
 
 def _manage(group: dict[str, Any], channel: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    isolation.die_with_parent(signal.SIGTERM)
+    die_with_parent(signal.SIGTERM)
     with contextlib.suppress(SystemExit):
         groups.run(group, channel)

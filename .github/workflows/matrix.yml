@@ -1,0 +1,95 @@
+# Reruns every column, fails when an outcome has changed, and publishes the matrix from main.
+name: matrix
+
+on:
+  schedule:
+    - cron: "17 4 * * 1"
+  pull_request:
+  push:
+    branches: [main]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: matrix-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  columns:
+    runs-on: ubuntu-latest
+    outputs:
+      releases: ${{ steps.read.outputs.releases }}
+    steps:
+      - uses: actions/checkout@v5
+      - id: read
+        run: |
+          python3 - >>"$GITHUB_OUTPUT" <<'PY'
+          import json, pathlib, tomllib
+          columns = tomllib.loads(pathlib.Path("locks/columns.toml").read_text())["columns"]
+          print(f"releases={json.dumps(list(columns))}")
+          PY
+
+  column:
+    needs: columns
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        torch: ${{ fromJSON(needs.columns.outputs.releases) }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install .
+      - run: gradcase run --torch "$TORCH" --results fresh
+        env:
+          TORCH: ${{ matrix.torch }}
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: column-${{ matrix.torch }}
+          path: fresh/*.json
+
+  merge:
+    needs: column
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install .
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: column-*
+          merge-multiple: true
+          path: fresh
+      - name: Merge the columns and write the reports
+        run: |
+          cp -r results merged
+          cp fresh/*.json merged/
+          gradcase report --results merged
+      - uses: actions/upload-pages-artifact@v4
+        with:
+          path: merged
+      - name: Fail if an outcome has changed
+        run: python .ci/changed_outcomes.py results fresh
+
+  publish:
+    needs: [column, merge]
+    if: github.ref == 'refs/heads/main'
+    runs-on: ubuntu-latest
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deploy.outputs.page_url }}
+    steps:
+      - id: deploy
+        uses: actions/deploy-pages@v4

@@ -1,0 +1,29 @@
+# Builds any column from its lock. `gradcase run --backend docker` assembles the context.
+# CUDA comes from the locked packages and the driver from the host, so the base is plain Debian.
+ARG BASE=debian:bookworm-slim
+
+FROM ${BASE} AS system
+# The host's certificate authorities, for a proxy that has its own. The file may be empty.
+COPY authorities.crt /usr/local/share/gradcase/
+# torch.compile needs a C++ compiler.
+RUN apt="apt-get -qq -o Acquire::https::CaInfo=/usr/local/share/gradcase/authorities.crt" \
+ && $apt update \
+ && DEBIAN_FRONTEND=noninteractive $apt install -y --no-install-recommends ca-certificates g++ python3-venv \
+ && cat /usr/local/share/gradcase/authorities.crt >> /etc/ssl/certs/ca-certificates.crt \
+ && rm -rf /var/lib/apt/lists/*
+
+# Mirror settings may hold passwords, so they stay in this stage, which is not part of the image.
+FROM system AS installer
+LABEL gradcase.stage=installer
+COPY mirrors.sh requirements.txt /build/
+RUN . /build/mirrors.sh \
+ && python3 -m venv /build/venv \
+ && /build/venv/bin/pip install --quiet --no-cache-dir -r /build/requirements.txt
+COPY gradcase /build/gradcase
+COPY locked.json /build/
+RUN . /build/mirrors.sh && cd /build \
+ && venv/bin/python -m gradcase.environments.provision locked.json /opt/gradcase
+
+FROM system
+COPY --from=installer /opt/gradcase/envs /opt/gradcase/envs
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility

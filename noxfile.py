@@ -1,0 +1,78 @@
+"""Each session calls the command line or one tool. Arguments after `--` are passed on."""
+
+from __future__ import annotations
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.sessions = ["cases"]
+nox.options.reuse_venv = "yes"
+nox.options.default_venv_backend = "uv|virtualenv"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+RELEASES = list(nox.project.load_toml("locks/columns.toml")["columns"])
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install("-e", ".", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+@nox.session
+def cases(session: nox.Session) -> None:
+    """Run every repro and fix on the pinned releases, and write results/ with its reports."""
+    install(session)
+    session.run("gradcase", "run", *session.posargs)
+
+
+@nox.session
+@nox.parametrize("torch", RELEASES, ids=[release.rpartition(".")[0] for release in RELEASES])
+def gpu(session: nox.Session, torch: str) -> None:
+    """The same in this release's Docker GPU image."""
+    install(session)
+    session.run(
+        "gradcase", "run", "--backend", "docker", "--device", "cuda", "--torch", torch, *session.posargs
+    )
+
+
+@nox.session
+def new(session: nox.Session) -> None:
+    """Write a new case from the template: nox -s new -- NAME"""
+    install(session)
+    session.run("gradcase", "new", *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests, on real torch releases."""
+    install(session, "tests")
+    session.run("pytest", "--numprocesses=2", "--dist=loadfile", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check all code with ruff."""
+    session.install(*nox.project.dependency_groups(PROJECT, "lint"))
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check the source with mypy."""
+    install(session, "types")
+    session.run("mypy")
+
+
+@nox.session
+def workflows(session: nox.Session) -> None:
+    """Check the GitHub Actions workflows with actionlint."""
+    install(session)
+    session.run("python", ".ci/actionlint.py")
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Run the benchmarks, or those named: nox -s bench -- matrix commands page explain"""
+    install(session, "tests")
+    for name in session.posargs or ("matrix", "commands", "page", "explain"):
+        session.run("python", f"benchmarks/{name}.py")
