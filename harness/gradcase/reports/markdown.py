@@ -1,0 +1,98 @@
+"""The matrix as Markdown: the results' own README, and the short table of the project's."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from typing import Iterator, Sequence
+
+from markupsafe import Markup
+
+from gradcase.cases.schema import Case, Device, LevelName
+from gradcase.reports.changes import changes_by_release, flips
+from gradcase.reports.templating import render
+from gradcase.reports.wording import DEVICE_NAMES, main_device, shown_verdicts
+from gradcase.results.matrix import Column, Matrix
+from gradcase.verdicts import MEANINGS
+
+_COLUMNS_PER_TABLE = 8  # what GitHub shows without scrolling
+_SHORT_TABLE_ROWS = 8
+Row = tuple[Case, LevelName]
+
+
+def results_readme(matrix: Matrix, *, beside_cases: bool) -> str:
+    devices = [
+        {
+            "id": device,
+            "name": name,
+            "tables": _in_tables(matrix.recorded_columns(device)),
+            "not_run": [
+                c.label for c in matrix.columns if c not in matrix.recorded_columns(device) and not c.own
+            ],
+            "changes": changes_by_release(matrix, device),
+            "remarks": list(_remarks(matrix, device)),
+        }
+        for device, name in DEVICE_NAMES.items()
+    ]
+    return render(
+        "results.md",
+        matrix=matrix,
+        devices=devices,
+        main_device=main_device(matrix),
+        meanings=MEANINGS,
+        beside_cases=beside_cases,
+        cell=_cell,
+    )
+
+
+def short_table(matrix: Matrix, default_releases: Sequence[str]) -> str:
+    columns = [Column(torch) for torch in default_releases]
+    return render(
+        "short_table.md", matrix=matrix, columns=columns, rows=_telling_rows(matrix, columns), cell=_cell
+    )
+
+
+def _in_tables(columns: list[Column]) -> list[list[Column]]:
+    return [
+        columns[start : start + _COLUMNS_PER_TABLE] for start in range(0, len(columns), _COLUMNS_PER_TABLE)
+    ]
+
+
+def _cell(matrix: Matrix, case: Case, level: LevelName, column: Column, device: Device) -> Markup:
+    entry = matrix.entry(case, level, column, device)
+    verdicts = shown_verdicts(*matrix.verdicts(case, level, column, device))
+    text = "/".join("**bug**" if verdict == "bug" else verdict for verdict in verdicts)
+    if entry and entry.cell.was_run and not entry.cell.as_declared:
+        text += " (not as declared)"
+    return Markup(text + (" (stale)" if entry and entry.stale else ""))
+
+
+def _remarks(matrix: Matrix, device: Device) -> Iterator[tuple[Case, LevelName, str, str]]:
+    """The reason of each cell that has one. Neighbours with the same reason share a line."""
+    for case in matrix.cases:
+        for level in case.levels:
+            entries = [(column, matrix.entry(case, level, column, device)) for column in matrix.columns]
+            for reason, run in itertools.groupby(entries, lambda pair: pair[1] and pair[1].cell.reason):
+                labels = [column.label for column, _ in run]
+                if reason:
+                    yield case, level, "–".join(dict.fromkeys([labels[0], labels[-1]])), reason
+
+
+def _telling_rows(matrix: Matrix, columns: list[Column]) -> list[Row]:
+    """Cases that flip on these columns: one for each way of flipping, then a second, and so on."""
+    ways: dict[object, dict[str, Row]] = defaultdict(dict)
+    for case in matrix.cases:
+        flipping = {
+            level: found for level in case.levels if (found := flips(matrix, case, level, "cpu", columns))
+        }
+        if flipping:
+            # The level with the most answers shows the most; on a tie, that is the real library's.
+            level = max(flipping, key=lambda level: _answers(matrix, case, level, columns))
+            ways[tuple(flipping[level])].setdefault(case.meta.library, (case, level))
+    rounds = itertools.zip_longest(*(rows.values() for rows in ways.values()))
+    chosen = [row for row in itertools.chain(*rounds) if row][:_SHORT_TABLE_ROWS]
+    return [row for rows in ways.values() for row in rows.values() if row in chosen]
+
+
+def _answers(matrix: Matrix, case: Case, level: LevelName, columns: list[Column]) -> int:
+    return sum(matrix.verdicts(case, level, column)[0] in ("bug", "ok") for column in columns)

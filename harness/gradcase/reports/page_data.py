@@ -1,0 +1,128 @@
+"""What the page's scripts are given. This is no public format: the JSON results and the CSV are."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator
+
+import msgspec
+
+from gradcase.cases.schema import Case, Device, LevelName
+from gradcase.reports import pasted
+from gradcase.reports.changes import changes_by_release, flips
+from gradcase.reports.clues import CEILINGS
+from gradcase.reports.fix_diff import fix_diff
+from gradcase.reports.highlight import highlight
+from gradcase.reports.match import MOST_LABELS, MOST_MATCHES
+from gradcase.reports.suspects import gather_suspects
+from gradcase.reports.wording import DEVICE_NAMES, SIGNS, UNANSWERED, column_id, fix_in_words, main_device
+from gradcase.results.matrix import Entry, Matrix
+from gradcase.verdicts import MEANINGS, Cell, Detail
+
+
+class _Pool:
+    """Most cells repeat their neighbours, so each value is sent once and named by its number."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self._numbers: dict[bytes, int] = {}
+
+    def add(self, value: Any) -> int:
+        number = self._numbers.setdefault(msgspec.json.encode(value), len(self.values))
+        if number == len(self.values):
+            self.values.append(value)
+        return number
+
+
+def page_data(matrix: Matrix) -> dict[str, Any]:
+    pool = _Pool()
+    return {
+        "columns": [{"id": column_id(column), "label": column.label} for column in matrix.columns],
+        "deviceNames": DEVICE_NAMES,
+        "recordedDevices": [device for device in matrix.devices if matrix.recorded_columns(device)],
+        "mainDevice": main_device(matrix),
+        "meanings": MEANINGS,
+        "signs": SIGNS,
+        "unanswered": UNANSWERED,
+        "cases": [_case(matrix, case, pool) for case in matrix.cases],
+        "pool": pool.values,
+        "changes": {device: list(_changes(matrix, device)) for device in DEVICE_NAMES},
+        "ranking": {
+            "suspects": gather_suspects(matrix.cases, _failures(matrix)),
+            "ceilings": CEILINGS,
+            "noise": pasted.NOISE,
+            "word": pasted.WORD,
+            "maxLength": pasted.MAX_LENGTH,
+            "mostMatches": MOST_MATCHES,
+            "mostLabels": MOST_LABELS,
+        },
+    }
+
+
+def _case(matrix: Matrix, case: Case, pool: _Pool) -> dict[str, Any]:
+    return {
+        "name": case.name,
+        "title": case.meta.title,
+        "library": case.meta.library,
+        "mechanism": case.meta.mechanism,
+        "isReduction": case.meta.code == "reduction",
+        "report": case.meta.report,
+        "upstreamFix": case.meta.upstream_fix,
+        "docstring": case.docstring,
+        "fixInWords": fix_in_words(case),
+        "file": f"cases/{case.path.name}",
+        "source": highlight(case.source),
+        "levels": [_level(matrix, case, level, pool) for level in case.levels],
+    }
+
+
+def _level(matrix: Matrix, case: Case, level: LevelName, pool: _Pool) -> dict[str, Any]:
+    def on(device: Device) -> dict[str, Any]:
+        entries = (matrix.entry(case, level, column, device) for column in matrix.columns)
+        found = flips(matrix, case, level, device)
+        return {
+            "affected": matrix.affected(case, level, device),
+            "flips": {column_id(flip.after): flip.direction for flip in found},
+            "cells": [entry and _cell(matrix, case, entry, pool) for entry in entries],
+        }
+
+    return {
+        "name": level,
+        "silent": case.levels[level].silent,
+        "fixIsARelease": case.levels[level].fix_is_a_release,
+        "fixDiff": fix_diff(case, level),
+        "devices": {device: on(device) for device in matrix.devices},
+    }
+
+
+def _cell(matrix: Matrix, case: Case, entry: Entry, pool: _Pool) -> tuple[int, int, str]:
+    cell = entry.cell
+    outcome = {
+        "repro": cell.repro,
+        "fix": cell.fix,
+        "stale": entry.stale,
+        "declared": cell.expected if cell.was_run and not cell.as_declared else None,
+        "reason": cell.reason,
+        "lines": pool.add(cell.lines),
+        "details": {side: pool.add(_detail(detail, pool)) for side, detail in cell.details.items()},
+    }
+    return pool.add(outcome), pool.add(entry.provenance), matrix.rerun_command(case, entry)
+
+
+def _detail(detail: Detail, pool: _Pool) -> dict[str, Any]:
+    return {
+        **msgspec.to_builtins(detail),
+        "message": pool.add(detail.message),
+        "traceback": [pool.add(line) for line in (detail.traceback or "").splitlines()],
+    }
+
+
+def _changes(matrix: Matrix, device: Device) -> Iterator[dict[str, Any]]:
+    for column, changes in changes_by_release(matrix, device).items():
+        listed = [{**change._asdict(), "case": change.case.name} for change in changes]
+        yield {"torch": column_id(column), "changes": listed}
+
+
+def _failures(matrix: Matrix) -> Iterator[Cell]:
+    for case in matrix.cases:
+        for level in case.levels:
+            yield from (entry.cell for entry in matrix.bug_entries(case, level))

@@ -1,0 +1,74 @@
+// How a cell looks: the repro's sign and fill, then the fix's sign. No meaning rests on colour alone.
+
+function toneOf(verdict) {
+  if (verdict === "bug" || verdict === "ok" || verdict === "not-run") return verdict;
+  return data.unanswered.includes(verdict) ? "blank" : "other";
+}
+
+function cellLook(outcome, flip) {
+  const { repro, fix } = outcome;
+  const ranNothing = repro === fix && data.unanswered.includes(repro);
+  const classes = [
+    toneOf(repro),
+    !ranNothing && fix !== "ok" && "unfixed",
+    flip && "flip",
+    outcome.stale && "stale",
+    outcome.declared && "surprise",
+  ];
+  return {
+    class: `cell ${classes.filter(Boolean).join(" ")}`,
+    "data-repro": data.signs[repro],
+    "data-fix": !ranNothing && data.signs[fix],
+  };
+}
+
+function cellsOf(bugCase, level, attributes) {
+  const { flips } = resultsOf(level, state.device);
+  const rowLink = linkTo({ case: bugCase.name, level: level.name, device: state.device });
+  return data.columns.map((column, index) => {
+    const outcome = outcomeAt(level, state.device, index);
+    const flip = flips[column.id];
+    const remarks = [flip && `${flip} here`, outcome.stale && "stale", outcome.declared && "not as declared"];
+    const words = [`torch ${column.id}: repro ${outcome.repro}`, `fix ${outcome.fix}`, ...remarks];
+    const title = words.filter(Boolean).join(", ");
+    const href = `${rowLink}&torch=${encodeURIComponent(column.id)}`;
+    return element("a", { href, title, "aria-label": title, ...cellLook(outcome, flip), ...attributes });
+  });
+}
+
+function verdictTag(verdict) {
+  return tag(`${data.signs[verdict]} ${verdict}`, toneOf(verdict));
+}
+
+function drawLegend() {
+  const sample = (words, outcome, flip) =>
+    element("li", {}, element("span", { ...cellLook(outcome, flip), "aria-hidden": "true" }), words);
+  const healthy = { repro: "ok", fix: "ok" };
+  const meanings = Object.entries(data.meanings).map(([verdict, meaning]) => [verdictTag(verdict), meaning]);
+  fill(
+    byId("legend"),
+    element(
+      "ul",
+      {},
+      sample("bug reproduces, fix proven", { repro: "bug", fix: "ok" }),
+      sample("no bug, fix proven", healthy),
+      sample("outcome flips here", healthy, "heals"),
+      sample("cannot run", { repro: "n/a", fix: "n/a" }),
+      sample("not run", NOT_RUN),
+      sample("stale", { ...healthy, stale: true }),
+    ),
+    element(
+      "details",
+      {},
+      element("summary", {}, "How to read a cell"),
+      facts([
+        ["two signs", "the repro's verdict, then the fix's"],
+        ...meanings,
+        ["full", "the bug as reported, in the real library or in a reduction of it"],
+        ["minimal", "the same mechanism in plain torch"],
+        ["hatched", "stale: the case or its lock has changed since the cell was run"],
+        ["dotted frame", "not as declared: the case expects another verdict here"],
+      ]),
+    ),
+  );
+}

@@ -1,0 +1,76 @@
+"""The matrix as SVG. Neighbouring releases with the same outcome are drawn as one bar."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Iterator, NamedTuple
+
+from gradcase.cases.schema import Case, Device, LevelName, Verdict
+from gradcase.reports.templating import render
+from gradcase.reports.wording import DEVICE_NAMES, SIGNS, UNANSWERED, main_device, one_line
+from gradcase.results.matrix import Column, Matrix
+
+_LEFT, _TOP = 304, 62
+_COLUMN_WIDTH, _ROW_HEIGHT, _CASE_GAP = 27, 13, 5
+_LETTER_WIDTH = 5
+_LONGEST_NAME = 40
+
+
+class Bar(NamedTuple):
+    x: int
+    width: int
+    style: str
+    label: str
+
+
+class Row(NamedTuple):
+    y: int
+    name: str
+    level: LevelName
+    bars: list[Bar]
+
+
+def picture(matrix: Matrix) -> str:
+    device = main_device(matrix)
+    rows, y = [], _TOP
+    for case in matrix.cases:
+        name = one_line(case.name)
+        name = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+        for level in case.levels:
+            rows.append(
+                Row(y, name if level == "full" else "", level, list(_bars(matrix, case, level, device)))
+            )
+            y += _ROW_HEIGHT
+        y += _CASE_GAP
+    return render(
+        "matrix.svg",
+        rows=rows,
+        headings=[
+            (_LEFT + place * _COLUMN_WIDTH + _COLUMN_WIDTH // 2, "own" if column.own else column.label)
+            for place, column in enumerate(matrix.columns)
+        ],
+        case_count=len(matrix.cases),
+        device=DEVICE_NAMES[device],
+        signs=SIGNS,
+        left=_LEFT,
+        top=_TOP,
+        bottom=y,
+        width=max(900, _LEFT + len(matrix.columns) * _COLUMN_WIDTH + 16),
+    )
+
+
+def _bars(matrix: Matrix, case: Case, level: LevelName, device: Device) -> Iterator[Bar]:
+    def outcome(column: Column) -> tuple[Verdict, Verdict, bool]:
+        entry = matrix.entry(case, level, column, device)
+        return (*matrix.verdicts(case, level, column, device), bool(entry and entry.stale))
+
+    x = _LEFT
+    for (repro, fix, stale), run in itertools.groupby(matrix.columns, outcome):
+        width = len(list(run)) * _COLUMN_WIDTH
+        verdicts = [repro] if fix == "ok" or (fix == repro and fix in UNANSWERED) else [repro, fix]
+        label = "/".join(verdicts) + " (stale)" * stale
+        if len(label) * _LETTER_WIDTH > width - 4:
+            label = "/".join(SIGNS[verdict] for verdict in verdicts) + "*" * stale
+        style = repro if repro in ("bug", "ok") else "blank" if repro in UNANSWERED else "other"
+        yield Bar(x, width, style + " stale" * stale, label)
+        x += width
