@@ -1,1 +1,35 @@
 """PyTorch in-place autograd bugs: reproduced, fixed and run on every torch release."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import TYPE_CHECKING, Iterator
+
+if TYPE_CHECKING:
+    from gradcase.tracer import Session
+
+__all__ = ["explain"]
+
+
+@contextlib.contextmanager
+def explain(*, content_checks: bool = True) -> Iterator[Session]:
+    """Name the line of each in-place write that breaks a backward pass in this block.
+
+    The report goes to standard error when the block ends, and an exception passes through unchanged.
+    The block must hold the forward pass as well as the backward pass.
+
+        with gradcase.explain() as session:
+            model(batch).sum().backward()
+        assert not session.findings
+    """
+    from gradcase.tracer import trace
+    from gradcase.tracer.report import render
+
+    session = None
+    try:
+        with trace(content_checks=content_checks) as session:
+            yield session
+    finally:
+        if session is not None:
+            print(render(session), file=sys.stderr)

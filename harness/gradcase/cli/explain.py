@@ -1,0 +1,155 @@
+"""`gradcase explain`: run a script under the tracer, and say which line wrote in place."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gradcase import tracer
+from gradcase.cli.output import make_console, print_json
+from gradcase.errors import InputError, SetupError
+from gradcase.tracer.journal import SETTINGS_VARIABLE, Run, Settings
+from gradcase.tracer.report import render
+
+if TYPE_CHECKING:
+    from gradcase.cases.corpus import Case
+
+FOUND = 1
+FAILED_OTHERWISE = 4
+_STARTUP = Path(tracer.__file__).parent / "startup"
+_SECONDS_TO_END = 5
+_PROBE = "import sys, importlib.util as u; print(sys.version_info >= (3, 8), bool(u.find_spec('torch')))"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]"
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--python", metavar="EXE", help="the interpreter to use (default: python on PATH)")
+    where.add_argument("--torch", metavar="VERSION", help="use a pinned torch release, such as 1.10")
+    parser.add_argument("--steps", type=_positive, metavar="N", help="stop after N backward passes")
+    parser.add_argument(
+        "--no-content-checks",
+        dest="content_checks",
+        action="store_false",
+        help="run faster, and miss the writes that torch does not notice either",
+    )
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
+    parser.add_argument(
+        "program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the script and its arguments"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    program = _program(args.program, args.is_module)
+    python, variables = _pinned(args.torch) if args.torch else _own(args.python)
+    with tempfile.TemporaryDirectory(prefix="gradcase-explain-") as folder:
+        journal = Path(folder, "journal")
+        journal.touch()
+        variables[SETTINGS_VARIABLE] = json.dumps(Settings(str(journal), args.content_checks, args.steps))
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_STARTUP), variables.get("PYTHONPATH")]))
+        status = _wait(subprocess.Popen([python, *program], env=variables, stdout=2 if args.json else None))
+        outcome = Run(str(journal))
+    if status is not None and not outcome.started:
+        raise SetupError(
+            f"{python} did not load the tracer.",
+            "Use an interpreter that reads PYTHONPATH, not a wrapper that passes -I, -E or -S.",
+        )
+    failed = bool(status) and not outcome.stopped
+    _print(outcome, status if failed else None, as_json=args.json)
+    if status is None:
+        raise KeyboardInterrupt
+    return FOUND if outcome.findings else FAILED_OTHERWISE if failed else 0
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _program(words: list[str], is_module: bool) -> list[str]:
+    words = words[1:] if words[:1] == ["--"] else words
+    if not words:
+        raise InputError(
+            "No script was given.", "Run: gradcase explain train.py, or gradcase explain -m pkg.train"
+        )
+    if is_module:
+        return ["-m", *words]
+    script = Path(words[0])
+    if words[0] == "torchrun" and not script.exists():
+        raise InputError(
+            "torchrun is not a script here.", "Run: gradcase explain -m torch.distributed.run ..."
+        )
+    if not (script / "__main__.py" if script.is_dir() else script).exists():
+        raise InputError(f"There is no script {script}.", "Give the path of a Python file, or -m MODULE.")
+    if script.suffix == ".ipynb":
+        raise InputError(f"{script} is a notebook.", "Put `with gradcase.explain():` around the cell's code.")
+    return ["--", *words] if words[0].startswith("-") else words
+
+
+def _pinned(release: str) -> tuple[str, dict[str, str]]:
+    interpreter = importlib.import_module("gradcase.environments").pinned_python(release)
+    return str(interpreter.executable), dict(interpreter.variables)
+
+
+def _own(typed: str | None) -> tuple[str, dict[str, str]]:
+    other_ways = "Pass --python EXE for an environment that has torch, or --torch VERSION for a pinned one."
+    python = shutil.which(typed) if typed else shutil.which("python") or shutil.which("python3")
+    if python is None:
+        raise InputError(f"No interpreter {typed or 'python'} was found.", other_ways)
+    probe = subprocess.run([python, "-c", _PROBE], stdin=subprocess.DEVNULL, capture_output=True)
+    answers = probe.stdout.split()[-2:]
+    if answers[:1] != [b"True"]:
+        raise InputError(f"{python} is not Python 3.8 or newer.", other_ways)
+    if answers[1:] != [b"True"]:
+        raise InputError(f"{python} has no torch.", other_ways)
+    return python, dict(os.environ)
+
+
+def _wait(script: subprocess.Popen[bytes]) -> int | None:
+    """The script's exit status, or None after an interrupt: what was found until then still counts."""
+    try:
+        return script.wait()
+    except KeyboardInterrupt:
+        script.terminate()
+        try:
+            script.wait(_SECONDS_TO_END)
+        except subprocess.TimeoutExpired:
+            script.kill()
+            script.wait()
+        return None
+
+
+def _print(outcome: Run, failure: int | None, *, as_json: bool) -> None:
+    if outcome.torch is None:
+        outcome.admit("anything, since the script did not import torch")
+    cases = [_nearest_case(finding) for finding in outcome.findings]
+    text = render(outcome, [case and f"{case.meta.title} (gradcase show {case.name})" for case in cases])
+    if failure is not None and not outcome.findings:
+        ending = f"was killed by signal {-failure}" if failure < 0 else f"exited with status {failure}"
+        text += f"\ngradcase: The script {ending}, for a reason other than an in-place write."
+    make_console(stderr=as_json).out(f"\n{text}")
+    if as_json:
+        findings = [
+            {**finding.as_json(), "case": case and case.name}
+            for finding, case in zip(outcome.findings, cases)
+        ]
+        print_json(
+            torch=outcome.torch,
+            backward_passes=outcome.backward_passes,
+            unseen=outcome.unseen,
+            findings=findings,
+        )
+
+
+def _nearest_case(finding: tracer.Finding) -> Case | None:
+    return None

@@ -1,0 +1,62 @@
+"""What to do about each mechanism."""
+
+from __future__ import annotations
+
+from typing import Collection
+
+from gradcase.tracer.findings import Place
+from gradcase.tracer.frames import Stack
+from gradcase.tracer.rewriting import out_of_place
+
+FOR_MECHANISM = {
+    "step-before-backward": (
+        "Step after the last backward that uses these weights, or run the forward again after the step."
+    ),
+    "recurrent-state": (
+        "Detach the carried state between iterations (state = state.detach()), and drop retain_graph=True."
+    ),
+    "ddp-buffer": (
+        "DDP broadcasts its buffers at each forward. Pass broadcast_buffers=False, run backward before the "
+        "next forward, or join the inputs into one forward."
+    ),
+    "inference-tensor": "Clone the tensor outside inference mode, or make it under torch.no_grad() instead.",
+    "overlapping-memory": "Give the tensor memory of its own first, with .clone().",
+    "func-transform": (
+        "Pass the tensor to the transformed function as an argument, or keep it unchanged (for BatchNorm, "
+        "track_running_stats=False or eval mode)."
+    ),
+}
+# What else would do, besides not writing in place.
+_ALTERNATIVES = {
+    "leaf": "If this sets or updates a parameter, do it under torch.no_grad().",
+    "multi-output-view": "Or take the view by indexing, which allows writes.",
+    "no-grad-view": "Or take the view by indexing, in the same grad mode as the write.",
+    "custom-function-view": "Or return a clone from the custom Function.",
+    "hook": "Or use a tensor hook (Tensor.register_hook) in place of the module's backward hook.",
+    "dtype": "Or convert the operand to the tensor's dtype.",
+}
+FOR_HIDDEN_WRITE = "Write to a copy, or move the write to after the backward pass."
+FOR_UNKNOWN_WRITE = "Look for an in-place operation on that tensor, and write to a clone there."
+
+
+def for_write(mechanism: str, stack: Stack, module_name: str | None, methods: Collection[str | None]) -> str:
+    if mechanism in FOR_MECHANISM:
+        return FOR_MECHANISM[mechanism]
+    remedy = _remedy(stack, stack.outside_torch.place(), module_name, methods)
+    alternative = _ALTERNATIVES.get(mechanism)
+    return f"{remedy}\n{alternative}" if alternative else remedy
+
+
+def _remedy(stack: Stack, write: Place, module_name: str | None, methods: Collection[str | None]) -> str:
+    module = stack.module() if stack.module else None
+    if module is not None and vars(module).get("inplace") is True:
+        return f"Set inplace=False on {module_name}."
+    code = out_of_place(write, [None] if stack.in_torch and not _is_operator(stack) else methods)
+    if code:
+        return f"Write it out of place: {code}"
+    return "Compute a new tensor here, or write to a clone."
+
+
+def _is_operator(stack: Stack) -> bool:
+    """torch writes a few of Tensor's operators in Python."""
+    return stack.sites[0].file.endswith("tensor.py")

@@ -1,0 +1,118 @@
+"""Turns a saved tensor that has changed into a finding."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Iterable
+
+from gradcase.tracer import advice
+from gradcase.tracer.findings import Finding, Place
+from gradcase.tracer.frames import Site, Stack
+from gradcase.tracer.naming import Names
+from gradcase.tracer.watchlist import Watched, Write
+
+_OPTIMIZERS = os.path.join("torch", "optim", "")
+_DDP = os.path.join("torch", "nn", "parallel", "distributed.py")
+
+
+def culprit(watched: Watched) -> Write:
+    """The first write. Another thread's may still be under way, and then nothing is known of it."""
+    return watched.writes[0] if watched.writes else watched.hidden_write or Write(None)
+
+
+def identity_of(write: Write) -> object:
+    return write.stack.outside_torch.place() if write.stack else _range_of(write)
+
+
+def place_of(site: Site | None) -> Place | None:
+    return site.place() if site else None
+
+
+def places_of_write(stack: Stack | None) -> dict[str, Any]:
+    """The fields of a finding that say where the write was."""
+    if stack is None:
+        return {}
+    caller = stack.in_user_code if stack.in_user_code != stack.outside_torch else None
+    return {
+        "write": stack.outside_torch.place(),
+        "inside": place_of(stack.in_torch),
+        "caller": place_of(caller),
+    }
+
+
+def diagnose(
+    watched: Watched,
+    saver: str | None,
+    needed: Stack,
+    error: RuntimeError | None,
+    aliases: Iterable[Watched],
+) -> Finding:
+    write = culprit(watched)
+    names = Names()
+    owner = names.owner_of(watched.tensor) if watched.tensor is not None else None
+    module = names.module_running(write.stack)
+    mechanism = _mechanism(watched, write.stack, aliases)
+
+    subject = f"the {owner[0]} {owner[1]}" if owner else "a tensor"
+    saved_by = " in ".join(filter(None, [saver or watched.output_of, names.module_running(watched.saved)]))
+    summary = (
+        f"{subject}{f' that {saved_by} saved' if saved_by else ' saved for backward'} was changed in place"
+    )
+    return Finding(
+        silent=error is None,
+        mechanism=mechanism,
+        summary=summary,
+        advice=_advice(watched, write, mechanism, module),
+        between=_range_of(write),
+        saved=watched.saved.outside_torch.place(),
+        needed=needed.outside_torch.place(),
+        module=module,
+        parameter=owner[1] if owner else None,
+        error=str(error) if error else None,
+        **places_of_write(write.stack),
+    )
+
+
+def _range_of(write: Write) -> tuple[Place, Place] | None:
+    return (write.between[0].place(), write.between[1].place()) if write.between else None
+
+
+def _mechanism(watched: Watched, stack: Stack | None, aliases: Iterable[Watched]) -> str:
+    sites = stack.sites if stack else ()
+    if sites and sites[0].file.endswith(_DDP):
+        return "ddp-buffer"
+    if any(_OPTIMIZERS in site.file for site in sites) or _is_update_by_hand(watched, stack):
+        # The same line has saved the new weights, so this graph reaches back into an earlier iteration.
+        ran_again = any(
+            other.saved.sites == watched.saved.sites and other.version > watched.version for other in aliases
+        )
+        return "recurrent-state" if watched.used and ran_again else "step-before-backward"
+    if not watched.writes:
+        return "aliasing"
+    saved_by_its_maker = any(
+        other.output_of and other.version == watched.version for other in [watched, *aliases]
+    )
+    return "saved-output" if saved_by_its_maker else "saved-input"
+
+
+def _is_update_by_hand(watched: Watched, stack: Stack | None) -> bool:
+    """A trainable leaf that changed outside any module's forward, after a backward pass or with a gradient."""
+    tensor = watched.tensor
+    if tensor is None or stack is None or stack.module is not None:
+        return False
+    base = tensor._base if tensor._is_view() else tensor
+    return bool(base.is_leaf and base.requires_grad and (watched.used or base.grad is not None))
+
+
+def _advice(watched: Watched, write: Write, mechanism: str, module: str | None) -> str:
+    if mechanism == "aliasing":
+        return advice.FOR_HIDDEN_WRITE
+    if write.stack is None:
+        return advice.FOR_UNKNOWN_WRITE
+    site = write.stack.outside_torch
+    located = [(each.stack.outside_torch, each.method) for each in watched.writes if each.stack]
+    text = advice.for_write(mechanism, write.stack, module, {method for at, method in located if at == site})
+    later = list(dict.fromkeys(f"{os.path.basename(at.file)}:{at.line}" for at, _ in located if at != site))
+    if later and mechanism not in advice.FOR_MECHANISM:
+        text += f"\nThe same tensor is written again at {', '.join(later)}."
+    return text

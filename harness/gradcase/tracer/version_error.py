@@ -1,0 +1,50 @@
+"""torch's error for a saved tensor that has changed. Hooks switch its check off, so the tracer raises it."""
+
+from __future__ import annotations
+
+import re
+
+import torch
+
+from gradcase.tracer.watchlist import Watched
+
+OPENING = "one of the variables needed for gradient computation has been modified by an inplace operation"
+_ANOMALY_HINT = (
+    "Hint: the backtrace further above shows the operation that failed to compute its gradient. "
+    "The variable in question was changed in there or anywhere later. Good luck!"
+)
+
+
+def unwrap(error: BaseException) -> bool:
+    """Older releases quote an exception from a hook inside a new one. Give that the first one's text."""
+    quoted = re.match(f"RuntimeError: ({OPENING}.*)\n\nAt:\n", str(error))
+    if quoted:
+        error.args = (quoted[1],)
+    return bool(quoted)
+
+
+class VersionError:
+    """Learns this release's wording from a real error. Make it before any hook is in force."""
+
+    def __init__(self) -> None:
+        with torch.inference_mode(False), torch.enable_grad(), torch.autograd.set_detect_anomaly(False):
+            result = torch.ones(1, device="cpu", requires_grad=True).exp()
+            result.detach().zero_()
+            try:
+                result.grad_fn._saved_result  # noqa: B018 (reading it runs the check)
+            except RuntimeError as error:
+                self._sample = str(error)
+
+    def for_change_in(self, watched: Watched) -> RuntimeError:
+        tensor = watched.tensor
+        subject = f"[{tensor.type()} {list(tensor.shape)}]"
+        node = watched.output_of or (tensor.grad_fn and tensor.grad_fn.name())
+        if node:
+            if "Backward" not in self._sample.partition("is at version")[0]:
+                node = re.sub(r"Backward(0|(\d*))$", r"\2", node)
+            subject += f", which is output {watched.position} of {node},"
+        hint = self._sample.partition(" instead. ")[2].split("\n")[0]
+        return RuntimeError(
+            f"{OPENING}: {subject} is at version {tensor._version}; expected version {watched.version} "
+            f"instead. {_ANOMALY_HINT if torch.is_anomaly_enabled() else hint}"
+        )
