@@ -41,7 +41,9 @@ def build(device, **options):
     real, fake = torch.randn(2, 5, 4).to(device)
 
     def step():
-        loss = critic(fake).mean() - critic(real).mean()
+        real_score = critic(real).mean()
+        fake_score = critic(fake).mean()
+        loss = fake_score - real_score
         loss.backward()
         return loss
 

@@ -35,7 +35,9 @@ def build(device, spectral_norm):
     critic = spectral_norm(nn.Linear(4, 1, bias=False).to(device))
 
     def step():
-        loss = critic(fake).mean() - critic(real).mean()
+        real_score = critic(real).mean()
+        fake_score = critic(fake).mean()
+        loss = fake_score - real_score
         loss.backward()
         return loss
 
