@@ -101,3 +101,12 @@ def write_case(folder, name, *, repro="y += x", fix="y = y + x", tail="", **meta
     path = folder / f"{name}.py"
     path.write_text(CASE.format(**fields, **bodies, tail=textwrap.dedent(tail)), encoding="utf-8")
     return path
+
+
+def fake_gpu(folder):
+    """Settings under which nvidia-smi reports an A100."""
+    program = folder / "bin" / "nvidia-smi"
+    program.parent.mkdir()
+    program.write_text("#!/bin/sh\necho 'NVIDIA A100, 580.65.06, 8.0'\n")
+    program.chmod(0o755)
+    return {"PATH": f"{program.parent}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": "0"}

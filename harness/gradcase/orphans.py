@@ -1,4 +1,4 @@
-"""Seeing to it that no process outlives its run. Host and worker both use this; it needs Linux to be thorough."""
+"""No process outlives its run. Host and worker both use this; it needs Linux to be thorough."""
 
 from __future__ import annotations
 

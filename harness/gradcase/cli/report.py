@@ -36,8 +36,6 @@ def run(args: argparse.Namespace) -> int:
     files.require_writable(folder)
     write_reports(matrix, folder, workspace)
     if matrix.unknown_cases:
-        notice(
-            f"Not in the corpus, so not shown: {', '.join(matrix.unknown_cases)}. Give their paths to show them."
-        )
+        notice(f"Give the paths of these cases to show them too: {', '.join(matrix.unknown_cases)}")
     notice(f"Wrote {folder / 'index.html'} and the tables beside it.")
     return 0

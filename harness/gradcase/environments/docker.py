@@ -66,7 +66,7 @@ class DockerBackend:
                     f"The image {image} cannot be started: {other}", "Check GRADCASE_BASE_IMAGE."
                 )
             raise SetupError(
-                f"{self._engine.program} has no NVIDIA runtime, so a container cannot reach the GPU: {complaint}",
+                f"{self._engine.program} has no NVIDIA runtime to reach the GPU with: {complaint}",
                 "Install the NVIDIA Container Toolkit (for podman, then run `nvidia-ctk cdi generate`), "
                 "or use --backend local --device cuda.",
             )

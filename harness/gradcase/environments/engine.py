@@ -31,7 +31,8 @@ class Engine:
             )
         raise SetupError(
             "\n".join(complaints) or f"There is no container engine: {' or '.join(wanted)} is not on PATH.",
-            "Install or start Docker or podman, and check that you may use it. On Linux, --backend local needs neither.",
+            "Install or start Docker or podman, and check that you may use it. "
+            "On Linux, --backend local needs neither.",
         )
 
     def call(self, *arguments: str) -> subprocess.CompletedProcess[str]:

@@ -73,7 +73,7 @@ def can_drive(column: ColumnLock, gpus: Sequence[Gpu]) -> bool:
 
 
 def _runs_on(architecture: str, capability: tuple[int, ...]) -> bool:
-    """Machine code serves later cards of its own generation. PTX, which is `compute_`, serves all later ones."""
+    """Machine code serves later cards of its generation. PTX (`compute_`) serves all later ones."""
     found = re.fullmatch(r"(sm|compute)_(\d+)(\d)([a-z]?)", architecture)
     if not found:
         return False

@@ -140,5 +140,5 @@ def _why_not(requirements: Requirements, column: ColumnLock) -> str:
             f"{', '.join(requirements.conda)} comes from conda-forge, and this column is the official wheel"
         )
     if requirements.conda:
-        return f"conda-forge has no build of {', '.join(requirements.conda)} for this torch and Python {column.python}"
+        return f"conda-forge has no {', '.join(requirements.conda)} for this torch on Python {column.python}"
     return f"{requirements} cannot be installed on Python {column.python}, which this column uses"

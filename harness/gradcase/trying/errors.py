@@ -12,10 +12,12 @@ import msgspec
 
 # What differs between releases and machines while the error stays the same.
 VARYING = re.compile(
-    r"(?<=\w)Backward\d*|\[torch\.[\w.]+ \[[\d, ]*\]\]|\b0x[0-9a-f]+|(?<![\w.])/[^\s\"']+|[\[(][\d, ]*\d[\d, ]*[\])]|\b\d+"
+    r"(?<=\w)Backward\d*|\[torch\.[\w.]+ \[[\d, ]*\]\]|\b0x[0-9a-f]+"
+    r"|(?<![\w.])/[^\s\"']+|[\[(][\d, ]*\d[\d, ]*[\])]|\b\d+"
 )
 _NEWER_PYTHON = re.compile(
-    r"'(type|ABCMeta)' object is not subscriptable|unsupported operand type\(s\) for \|=?: '(type|dict|_?\w*GenericAlias)'"
+    r"'(type|ABCMeta)' object is not subscriptable"
+    r"|unsupported operand type\(s\) for \|=?: '(type|dict|_?\w*GenericAlias)'"
     r"|zip\(\) takes no keyword"
 )
 
@@ -95,9 +97,9 @@ def _import_obstacle(message: str) -> Obstacle | None:
         if "." in found[1]:
             return Obstacle(f"missing API: {found[1]}")
         return Obstacle(f"missing package: {found[1]}; name it with --with", missing_package=True)
-    if found := re.match(r"cannot import name '(\w+)' from '([\w.]+)' \((.*)\)", message):
-        if re.search(r"/envs/(torch|libraries)-|unknown location", found[3]):
-            return Obstacle(f"missing API: {found[2]}.{found[1]}")
+    found = re.match(r"cannot import name '(\w+)' from '([\w.]+)' \((.*)\)", message)
+    if found and re.search(r"/envs/(torch|libraries)-|unknown location", found[3]):
+        return Obstacle(f"missing API: {found[2]}.{found[1]}")
     return None
 
 
@@ -111,7 +113,9 @@ def _attribute_obstacle(message: str) -> Obstacle | None:
         return Obstacle(f"missing API: {owner}.{attribute}")
     if owner in ("str", "bytes", "int", "dict") and hasattr(getattr(builtins, owner), attribute):
         return Obstacle(f"this release's Python has no {owner}.{attribute}")
-    if found[1] == "module " and package in sys.stdlib_module_names and importlib.util.find_spec(owner):
-        if hasattr(importlib.import_module(owner), attribute):
-            return Obstacle(f"this release's Python has no {owner}.{attribute}")
+    is_standard = (
+        found[1] == "module " and owner in sys.stdlib_module_names and importlib.util.find_spec(owner)
+    )
+    if is_standard and hasattr(importlib.import_module(owner), attribute):
+        return Obstacle(f"this release's Python has no {owner}.{attribute}")
     return None

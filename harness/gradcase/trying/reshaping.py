@@ -19,7 +19,7 @@ class Shape(NamedTuple):
 
 
 def reshape(source: str, trainable: Mapping[str, str]) -> Shape:
-    """`trainable` says which of the script's variables are a `leaf` or a `module`. Set-up ends with the last."""
+    """`trainable` names the variables that are a `leaf` or a `module`. Set-up ends with the last."""
     lines = source.split("\n")
     statements = _flatten(ast.parse(source).body)
     imports = [s for s in statements if isinstance(s, (ast.Import, ast.ImportFrom))]
@@ -74,11 +74,10 @@ def _flatten(body: list[ast.stmt]) -> list[ast.stmt]:
     for statement in body:
         is_guard = isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'"
         flat += statement.body if isinstance(statement, ast.If) and is_guard else [statement]
-    for function in flat:
-        if isinstance(function, ast.FunctionDef) and ast.unparse(flat[-1]) == f"{function.name}()":
-            if not ast.unparse(function.args) and not function.decorator_list:
-                inner = [s for s in function.body if not isinstance(s, (ast.Return, ast.Global))]
-                return [s for s in flat[:-1] if s is not function] + inner
+    for function in (s for s in flat if isinstance(s, ast.FunctionDef) and not s.decorator_list):
+        if ast.unparse(flat[-1]) == f"{function.name}()" and not ast.unparse(function.args):
+            inner = [s for s in function.body if not isinstance(s, (ast.Return, ast.Global))]
+            return [s for s in flat[:-1] if s is not function] + inner
     return flat
 
 

@@ -69,7 +69,7 @@ class Summary(NamedTuple):
             yield (
                 f"The ends do not differ: the script {'fails' if answers[0].failed else 'passes'} on "
                 f"{' and '.join(dict.fromkeys((answers[0].torch, answers[-1].torch)))}.\n"
-                "Bisecting assumes that the outcome changes once; without --bisect, --torch all runs every release."
+                "Bisecting assumes that the outcome changes once. To run every release, use --torch all."
             )
         if self.cases:
             best, *others = self.cases
