@@ -17,6 +17,7 @@ from support import GRADCASE, cells_of, gradcase, missing, variables, verdicts_o
 
 from gradcase.environments import registries
 from gradcase.environments.local import require_supported_platform
+from gradcase.environments.store import Store
 from gradcase.errors import SetupError
 
 RUN = ["run", "--torch", "1.10", "--json"]
@@ -109,9 +110,12 @@ def test_an_environments_life(checkout, private_cache, dead_address):
     assert prefix.name in listed
     assert "GB" in listed
 
+    (prefix / "font.cache").touch()
+    Store(private_cache).check(prefix.name)
     (prefix / "lib/python3.8/site-packages/torch/nn/functional.py").unlink()
     damaged = gradcase(*RUN, "--force", cwd=checkout, env=env)
     assert damaged.returncode == 3
+    assert "functional.py is missing" in damaged.stderr
     assert f"gradcase envs --remove {prefix.name}" in damaged.stderr
 
     assert gradcase("envs", "--remove", "1.1", env=env).returncode == 2

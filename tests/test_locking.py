@@ -10,8 +10,10 @@ ON_1_10 = ["--torch", "1.10", "--device", "cpu"]
 def test_one_command_locks_a_cases_libraries_without_their_torch(checkout, tmp_path):
     # kornia 0.7.0 asks for torch>=1.9.1, and for nothing else that the column lacks but packaging.
     level = 'pypi = ["kornia==0.7.0", "einops==0.4.1"]'
-    uses = "import einops; assert einops.__version__ == '0.4.1'\ny = y + x"
+    uses = "import einops, pkg_resources; pkg_resources.require('einops==0.4.1')\ny = y + x"
     case = write_case(tmp_path / "my cases", "needy", level=level, fix=uses)
+    for name in "abc":  # with this many cases, the worker imports ahead
+        write_case(case.parent, name)
     refused = gradcase("run", case, *ON_1_10, cwd=checkout)
     assert refused.returncode == 2
     assert f"gradcase lock '{case}'" in refused.stderr
@@ -21,7 +23,7 @@ def test_one_command_locks_a_cases_libraries_without_their_torch(checkout, tmp_p
     (overlay,) = json.loads(lock.read_text())["overlays"].values()
     assert {package["name"] for package in overlay["pypi"]} - {"packaging"} == {"einops", "kornia"}
     assert "://" not in lock.read_text()
-    finished = gradcase("run", case, *ON_1_10, "--json", cwd=checkout)
+    finished = gradcase("run", case.parent, *ON_1_10, "--json", cwd=checkout)
     assert finished.returncode == 0, finished.stderr
     assert cells_of(finished)["needy", "full", "1.10.2"]["details"]["fix"]["versions"]["einops"] == "0.4.1"
 

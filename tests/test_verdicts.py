@@ -7,9 +7,9 @@ HOOK = """
     sound_fix = fix
 
     def fix(device):
-        fired = []
+        parts, fired = sound_fix(device), []
         torch.nn.Linear(1, 1).register_full_backward_hook(lambda *gradients: fired.append(True))
-        return {**sound_fix(device), "check": lambda: bool(fired)}
+        return {**parts, "check": lambda: bool(fired)}
 """
 REFERENCE = """
     def reference(device):

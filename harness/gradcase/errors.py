@@ -34,7 +34,7 @@ def suggest(typed: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest valid choice, or all of them when none is near."""
     by_lower = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(typed.lower(), by_lower, n=1, cutoff=0.5)
-    nearest = nearest or [choice for choice in by_lower if typed.lower() in choice]
+    nearest = nearest or [choice for choice in by_lower if typed and typed.lower() in choice]
     if nearest:
         return f"Did you mean {by_lower[nearest[0]]}?"
     return f"Choose from: {', '.join(by_lower.values())}."

@@ -115,7 +115,7 @@ def _judge(level: Level, side: Side, seen: Mapping[Side, Observation]) -> tuple[
             why = f"the fix ran, but is unproven: the repro gave no loss to compare with ({cause})"
             return "error", Detail(why=why, versions=own.versions)
         if faulty.loss and not math.isclose(float(own.loss), float(faulty.loss), rel_tol=SAME_LOSS):
-            problems["values"] = "the loss differs from the repro's, run without autograd"
+            problems.setdefault("values", "the loss differs from the repro's, run without autograd")
     # Wrong values spoil the gradients too, so only the first thing that is wrong is compared.
     wrong = next((kind for kind in ("values", "gradients", "check") if problems.get(kind)), None)
     if wrong:

@@ -15,12 +15,12 @@ from gradcase import storage
 from gradcase.errors import SetupError
 
 MARKER = ".gradcase.json"
+_INVENTORY = ".gradcase-files.json"
 
 
 class Marker(msgspec.Struct):
     format: int
     label: str
-    files: int
     size: int
     conda_files: list[str]
 
@@ -67,7 +67,9 @@ class Store:
         try:
             with self.using_packages():
                 build(folder)
-                marker = Marker(storage.FORMAT, label, *_measure(folder), conda_files)
+                sizes = _file_sizes(folder)
+                (folder / _INVENTORY).write_bytes(msgspec.json.encode(sizes))
+                marker = Marker(storage.FORMAT, label, sum(sizes.values()), conda_files)
                 storage.write_document(folder / MARKER, marker)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
@@ -75,10 +77,12 @@ class Store:
 
     def check(self, name: str) -> None:
         """Walks the whole folder, so it is for after something has gone wrong."""
-        marker = self.marker(name)
-        if marker and _measure(self.path(name)) != (marker.files, marker.size):
+        inventory = self.path(name) / _INVENTORY
+        installed = msgspec.json.decode(inventory.read_bytes()) if inventory.exists() else {}
+        # Added files are no damage: libraries write caches into their prefix.
+        if changed := installed.items() - _file_sizes(self.path(name)).items():
             raise SetupError(
-                f"The environment {name} is damaged: its files have changed since it was installed.",
+                f"The environment {name} is damaged: {min(changed)[0]} is missing or has changed.",
                 f"Run `gradcase envs --remove {name}`; the next run installs it again.",
             )
 
@@ -120,13 +124,14 @@ def unpacked_name(conda_file: str) -> str:
     return conda_file.replace(".tar.bz2", "").replace(".conda", "")
 
 
-def _measure(folder: Path) -> tuple[int, int]:
-    """Count and size of the installed files. Bytecode comes and goes, and is left out."""
-    sizes = []
+def _file_sizes(folder: Path) -> dict[str, int]:
+    """Bytecode comes and goes, and is left out."""
+    sizes = {}
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name != "__pycache__"]
-        sizes += [os.lstat(os.path.join(parent, name)).st_size for name in files if name != MARKER]
-    return len(sizes), sum(sizes)
+        inside = os.path.relpath(parent, folder)
+        sizes.update({f"{inside}/{name}": os.lstat(f"{parent}/{name}").st_size for name in files})
+    return sizes
 
 
 # filelock's file locks are exclusive, and many runs may use one environment.

@@ -119,7 +119,12 @@ class ColumnRun:
                 reports = worker.run(tasks, libraries, imports)
         else:
             reports = self._shared.run(tasks, libraries, imports)
-        if any(map(_hints_at_damage, reports)):
+        declared = (
+            plan.case.levels[plan.level].expected(self.column.torch, self.column.device)
+            for plan, _ in group.sides
+        )
+        foreseen = any({rule.repro, rule.fix} - {"bug", "ok"} for rule in declared)
+        if not foreseen and any(map(_hints_at_damage, reports)):
             environment.check(overlay)
         return reports
 

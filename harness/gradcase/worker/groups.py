@@ -21,6 +21,8 @@ def run(group: dict[str, Any], channel: int) -> None:
         sys.path.insert(0, group["libraries"])
         inherited = os.environ.get("PYTHONPATH")
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (group["libraries"], inherited)))
+        if "pkg_resources" in sys.modules:  # it reads sys.path once, when it is imported
+            sys.modules["pkg_resources"].working_set.add_entry(group["libraries"])
     tasks = group["tasks"]
     reports: list[dict[str, Any]] = []
     if group["imports"] and sum(entry["fork"] for entry in tasks) > 1:
