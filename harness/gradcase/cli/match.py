@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
-from pathlib import Path
 
 from gradcase.cli.output import make_console, notice, print_json
 from gradcase.errors import InputError
@@ -39,7 +39,7 @@ def _read_error(file: str) -> str:
         if sys.stdin.isatty():
             notice("Paste the traceback, then press Ctrl-D on an empty line.", "dim")
         source, content = "Standard input", sys.stdin.buffer.read(MAX_LENGTH + 1)
-    elif Path(file).is_dir() or not Path(file).exists():
+    elif os.path.isdir(file) or not os.path.exists(file):
         raise InputError(
             f"There is no file at {one_line(file)[:200]}.",
             "Give a file that holds the traceback, or pipe the text to `gradcase match`.",

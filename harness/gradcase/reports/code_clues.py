@@ -46,7 +46,7 @@ def code_clues(case: Case, tracebacks: Collection[str], places: Collection[Place
         lines.update([line for file, _, line in frames if not file.startswith("torch/")][-1:])
     for file in files - {own_file}:
         if not _PLUMBING.match(file):
-            yield _clue("frames", "/".join(file.split("/")[-2:]), 15)
+            yield _clue("frames", "/".join(file.split("/")[-2:]), 5 if file.startswith("torch/nn/") else 15)
     for function in functions:
         if len(squash(function)) > 5 and squash(function) not in _COMMON:
             yield _clue("frames", function, 10)
@@ -64,7 +64,7 @@ def _libraries(case: Case) -> Iterator[Clue]:
     library = squash(case.meta.library)
     imported = {module.partition(".")[0] for module in case.imports} - sys.stdlib_module_names
     for name in {case.meta.library, *imported}:
-        if squash(name) not in _COMMON:
+        if len(name) > 2 and squash(name) not in _COMMON:
             # A library is often imported by the start of its name, as mmsegmentation is.
             yield _clue("library", name, 30 if library.startswith(squash(name)) else 12)
 

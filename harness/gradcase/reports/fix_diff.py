@@ -19,8 +19,12 @@ def fix_diff(case: Case, level: LevelName) -> list[DiffLine]:
     upgrade = [("-", pin) for pin in old_pins if pin not in new_pins]
     upgrade += [("+", pin) for pin in new_pins if pin not in old_pins]
     source = case.source.split("\n")
-    repro, fix = (_reached(case, source, case.function(level, side)) for side in SIDES)
-    return upgrade + list(_diff(_code(case, source, repro - fix), _code(case, source, fix - repro)))
+    entries = [case.function(level, side) for side in SIDES]
+    repro, fix = (_reached(case, source, entry) for entry in entries)
+    # That the two functions have different names is no part of the fix.
+    old_head, new_head = (f"def {entry}(" for entry in entries)
+    old = [line.replace(old_head, new_head) for line in _code(case, source, repro - fix)]
+    return upgrade + list(_diff(old, _code(case, source, fix - repro)))
 
 
 def _definition(case: Case, source: list[str], name: str) -> list[str]:

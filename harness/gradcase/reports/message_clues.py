@@ -19,7 +19,8 @@ _KINDS = {
     "a leaf was written": r"leafvariablethatrequiresgrad|leafvariablehasbeenmoved",
     "the write went through a view of the leaf": r"aviewofaleafvariable",
     "the written tensor overlaps in memory": r"writtentotensorrefers?toasingle|elementofthewrittentotensor",
-    "an inference tensor was misused": r"inplaceupdatetoinferencetensor|inferencetensors(?:cannot|donot)",
+    "an inference tensor was written": r"inplaceupdatetoinferencetensor",
+    "an inference tensor was saved for backward": r"inferencetensorscannotbesaved",
     "the result does not fit the dtype": r"(?:cant|cannot)becasttothedesiredoutputtype",
     "a function transform met a write": r"mutateacapturedtensor",
 }
@@ -66,7 +67,7 @@ def _read(message: str) -> Iterator[Clue]:
         sought = f"output[0-9]+of(?:torchautograd)?{_BACKEND}{squash(operator[1])}{_SUFFIX},?is".lower()
         yield Clue("operator", operator[1], 30, sought, True)
     elif "]] is at version" in message:
-        yield Clue("operator", "none, as for a parameter or a buffer", 20, "tensor[0-9,]*isatversion", True)
+        yield Clue("operator", "none, as for a parameter or a buffer", 12, "tensor[0-9,]*isatversion", True)
     if versions := re.search(r"is at version (\d+); expected version (\d+)", message):
         label = f"{versions[1]} where {versions[2]} was expected"
         yield Clue("versions", label, 15, squash(versions[0]) + "(?![0-9])", True)

@@ -16,7 +16,7 @@ NOISE = "|".join(
         r"\[(?:rank|default)[0-9]{1,6}\]",
         r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9:.,]{8,18}Z?",
         r"\b(?:DEBUG|INFO|WARNING|ERROR|CRITICAL)\b",
-        r"\nE {3}",  # pytest
+        r"E {3}|\bE ",  # pytest
     ]
 )
 # Commas stay, since they tell how many dimensions a tensor has.

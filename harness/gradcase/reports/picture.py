@@ -66,9 +66,12 @@ def _bars(matrix: Matrix, case: Case, level: LevelName, device: Device) -> Itera
 
     x = _LEFT
     for (repro, fix, stale), run in itertools.groupby(matrix.columns, outcome):
-        width = len(list(run)) * _COLUMN_WIDTH
+        columns = list(run)
+        width = len(columns) * _COLUMN_WIDTH
         verdicts = [repro] if fix == "ok" or (fix == repro and fix in UNANSWERED) else [repro, fix]
         label = "/".join(verdicts) + " (stale)" * stale
+        if repro == "bug" and len(columns) > 4:  # the releases are far above most bars
+            label += f" on {columns[0].label}–{columns[-1].label}"
         if len(label) * _LETTER_WIDTH > width - 4:
             label = "/".join(SIGNS[verdict] for verdict in verdicts) + "*" * stale
         style = repro if repro in ("bug", "ok") else "blank" if repro in UNANSWERED else "other"

@@ -12,6 +12,7 @@ from gradcase.observations import Place
 from gradcase.reports.clues import CEILINGS, Clue, Suspect
 from gradcase.reports.code_clues import code_clues
 from gradcase.reports.message_clues import message_clues
+from gradcase.reports.pasted import Paste
 from gradcase.verdicts import Cell
 
 
@@ -43,13 +44,16 @@ def _clues_of(case: Case, failures: Sequence[Cell]) -> list[Clue]:
         place for cell in cells if cell.lines for place in (cell.lines.write, cell.lines.saved) if place
     }
     signatures = {signature for level in case.levels.values() for signature in level.signatures}
+    messages = {detail.message for detail in details if detail.message}
     clues = [
-        *message_clues(signatures, {detail.message for detail in details if detail.message}),
+        *message_clues(signatures, messages),
         *code_clues(case, {detail.traceback for detail in details if detail.traceback}, places),
     ]
+    # A word that torch itself prints says nothing about the program that failed.
+    torch_says = Paste(" ".join(sorted(messages)))
     sorts = list(CEILINGS)
     distinct: dict[tuple[str, str], Clue] = {}
     for clue in sorted(clues, key=lambda clue: (sorts.index(clue.sort), -clue.weight, clue)):
-        if clue.sought:
+        if clue.sought and not (clue.sort == "words" and torch_says.has_words(clue.sought)):
             distinct.setdefault((clue.sort, clue.sought), clue)
     return list(distinct.values())

@@ -1,7 +1,12 @@
-// The matrix. It is drawn once for each device; filtering only hides its cases.
+// The matrix. A large corpus is drawn in batches, as the reader scrolls towards the end.
 
+const GRID_BATCH = 50;
 const grid = byId("grid");
 const gridGroups = new Map();
+const gridEnd = new IntersectionObserver((seen) => seen.at(-1).isIntersecting && drawNextBatch(), {
+  rootMargin: "100%",
+});
+let gridCases = [];
 let gridDevice = null;
 
 function gridHeader() {
@@ -41,13 +46,23 @@ function gridGroup(bugCase) {
   );
 }
 
-function showGrid(shown) {
-  if (gridDevice !== state.device) {
-    gridDevice = state.device;
-    for (const bugCase of data.cases) gridGroups.set(bugCase, gridGroup(bugCase));
-    fill(grid, gridHeader(), [...gridGroups.values()]);
+function drawNextBatch() {
+  gridEnd.disconnect();
+  const drawn = grid.childElementCount - 1;
+  for (const bugCase of gridCases.slice(drawn, drawn + GRID_BATCH)) {
+    if (!gridGroups.has(bugCase)) gridGroups.set(bugCase, gridGroup(bugCase));
+    grid.append(gridGroups.get(bugCase));
   }
-  for (const [bugCase, group] of gridGroups) group.toggleAttribute("hidden", !shown.has(bugCase));
+  if (drawn + GRID_BATCH < gridCases.length) gridEnd.observe(grid.lastElementChild);
+}
+
+function showGrid(shown) {
+  const isAsDrawn = shown.size === gridCases.length && gridCases.every((bugCase) => shown.has(bugCase));
+  if (isAsDrawn && gridDevice === state.device) return;
+  if (gridDevice !== state.device) gridGroups.clear();
+  [gridCases, gridDevice] = [[...shown], state.device];
+  fill(grid, gridHeader());
+  drawNextBatch();
   byId("no-cases").hidden = shown.size > 0;
   keepGridReachable();
 }

@@ -9,9 +9,7 @@ function moveGridStop(link) {
 }
 
 function keepGridReachable() {
-  if (!gridStop?.isConnected || gridStop.closest(".case").hidden) {
-    moveGridStop(grid.querySelector(".case:not([hidden]) a"));
-  }
+  if (!gridStop?.isConnected) moveGridStop(grid.querySelector("a"));
 }
 
 function gridNeighbour(link, key) {
@@ -20,7 +18,7 @@ function gridNeighbour(link, key) {
   const title = group.querySelector(".title a");
   const across = [title, ...(row ?? group.querySelector(".cells")).querySelectorAll("a")];
   const place = across.indexOf(link);
-  const down = [...grid.querySelectorAll(`.case:not([hidden]) ${row ? ".cells" : ".title"}`)];
+  const down = [...grid.querySelectorAll(row ? ".cells" : ".title")];
   const rowsAway = (count) => {
     const wanted = down.indexOf(link.closest("[role=row]")) + count;
     const links = down[Math.max(0, Math.min(wanted, down.length - 1))].querySelectorAll("a");

@@ -1,0 +1,56 @@
+import shutil
+
+import pytest
+from sample_corpus import Sample, fill
+from support import missing
+
+from gradcase.reports.publish import write_reports
+
+
+@pytest.fixture(scope="session")
+def published(tmp_path_factory):
+    """The sample corpus with its reports. Tests leave it as it is."""
+    sample = fill(Sample(tmp_path_factory.mktemp("published") / "a checkout"))
+    write_reports(sample.matrix(), sample.results, sample.workspace)
+    return sample
+
+
+@pytest.fixture
+def sample(tmp_path):
+    """A checkout without cases."""
+    return Sample(tmp_path / "checkout")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    executable = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not executable:
+        missing("a browser: install chromium")
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=executable)
+        yield launched.new_context(permissions=["clipboard-read", "clipboard-write"])
+        launched.close()
+
+
+@pytest.fixture
+def visit(browser, published):
+    """Opens the page. The test fails if a script does, or if the page asks for anything but itself."""
+    page, opened, problems = browser.new_page(), set(), []
+    page.on("pageerror", problems.append)
+    page.on(
+        "request", lambda request: request.url.partition("#")[0] in opened or problems.append(request.url)
+    )
+
+    def open_page(link="", width=1400, height=900, folder=published.results):
+        address = (folder / "index.html").as_uri()
+        opened.add(address)
+        page.goto("about:blank")  # so that the link alone carries the state
+        page.set_viewport_size({"width": width, "height": height})
+        page.goto(address + link)
+        return page
+
+    yield open_page
+    page.close()
+    assert problems == []

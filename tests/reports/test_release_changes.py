@@ -1,0 +1,68 @@
+import pytest
+
+from gradcase.reports.changes import changes_by_release
+
+LIBRARY = {"library": "segkit", "level": 'pypi = ["segkit==1.0"]'}
+VISION = {"library": "torchvision", "module": "torchvision"}
+STORIES = {
+    "both levels flip": ("ok bug bug bug", "ok bug bug bug", LIBRARY, [("1.10", "breaks", "torch", [])]),
+    "plain torch alone": (
+        "ok bug ok ok",
+        None,
+        {},
+        [("2.5", "heals", "torch", []), ("1.10", "breaks", "torch", [])],
+    ),
+    "torchvision changed": (
+        "bug ok ok ok",
+        "bug bug bug bug",
+        VISION,
+        [("1.10", "heals", "torchvision 0.10 → 0.11, not torch", [])],
+    ),
+    "only the library sees it": (
+        "ok ok bug bug",
+        "bug bug bug bug",
+        LIBRARY,
+        [("2.5", "breaks", "segkit only, not plain torch", [])],
+    ),
+    "no plain level to ask": (
+        "bug ok ok ok",
+        None,
+        VISION,
+        [("1.10", "heals", "torch or a library: plain torch gave no answer", [])],
+    ),
+    "the library shows it late": (
+        "ok n/a bug bug",
+        "ok bug bug bug",
+        LIBRARY,
+        [("1.10", "breaks", "torch", [])],
+    ),
+    "a gap before the flip": (
+        "ok . bug bug",
+        None,
+        {},
+        [("2.5", "breaks", "torch", ["or earlier: the last answer before is 1.9"])],
+    ),
+    "a first answer is no flip": ("n/a error bug bug", None, {}, []),
+}
+
+
+def changes_of(sample, device="cpu"):
+    return [
+        (column.label, change.direction, change.origin, change.notes)
+        for column, changes in changes_by_release(sample.matrix(), device).items()
+        for change in changes
+    ]
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_a_change_is_laid_at_the_right_door(sample, story):
+    full, minimal, about, expected = STORIES[story]
+    sample.add("a_case", full=full, minimal=minimal, error="RuntimeError: modified", **about)
+    assert changes_of(sample) == expected
+    assert changes_of(sample, "cuda") == []
+
+
+def test_a_change_seen_in_stale_cells_says_so(sample):
+    sample.add("a_case", full="ok bug bug bug")
+    sample.edit("a_case")
+    assert changes_of(sample) == [("1.10", "breaks", "torch", ["stale"])]
