@@ -40,7 +40,7 @@ import torch
 from torch import nn
 
 
-def hooked(model, module, x, loss_of):
+def hooked(module, leaf, loss_of):
     received, outputs = [], []
 
     def keep_output(_, inputs, output):
@@ -51,7 +51,7 @@ def hooked(model, module, x, loss_of):
         if torch.is_grad_enabled():  # up to torch 1.9, a full hook cannot be set up under no_grad
             module.register_full_backward_hook(lambda _, inputs, gradients: received.append(gradients[0]))
             module.register_forward_hook(keep_output)
-        loss = loss_of(model(x))
+        loss = loss_of()
         loss.backward()
         return loss
 
@@ -59,7 +59,7 @@ def hooked(model, module, x, loss_of):
         assert received, "the hook never fired"
         assert torch.allclose(received[0], outputs[0].grad), "the hook received a wrong gradient"
 
-    return {"leaves": [x], "step": step, "check": check}
+    return {"leaves": [leaf], "step": step, "check": check}
 
 
 def clear_inplace_flags(model):
@@ -76,9 +76,11 @@ def detector(device, prepare):
     config.update({"image_size": (128, 128), "num_classes": 2})
     # Train mode: in eval mode the untrained net's gradients are too small to tell a fix from a detach.
     model = prepare(EfficientDet(config, pretrained_backbone=False).to(device).train())
-    images = torch.randn(2, 3, 128, 128).to(device).requires_grad_()
-    combine = model.fpn.cell[0].fnode[-1].combine
-    return hooked(model, combine, images, lambda out: sum(boxes.square().mean() for boxes in out[1]))
+    model.backbone.requires_grad_(False)
+    images = torch.randn(4, 3, 128, 128).to(device)
+    *_, feeding, node = model.fpn.cell[0].fnode
+    weight = feeding.after_combine.conv.conv_pw.weight
+    return hooked(node.combine, weight, lambda: model(images)[1][-1].square().mean())
 
 
 def repro(device):
@@ -92,7 +94,7 @@ def fix(device):
 def stack(device, prepare):
     model = prepare(nn.Sequential(nn.Linear(4, 8), nn.ReLU6(inplace=True)).to(device))
     x = torch.randn(4, 4).to(device).requires_grad_()
-    return hooked(model, model[0], x, lambda out: out.square().sum())
+    return hooked(model[0], x, lambda: model(x).square().sum())
 
 
 def minimal_repro(device):

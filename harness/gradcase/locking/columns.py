@@ -65,7 +65,7 @@ def smoke_test(column: ColumnLock, overlay: Overlay | None, backend: LocalBacken
     if finished.returncode:
         raise SetupError(
             f"torch {column.torch} for {column.device} installed, and failed its smoke test:\n"
-            + finished.stderr[-2000:],
+            + finished.stderr.strip().rpartition("\n")[2],
             "The lock was not written. Pin the package at fault in locks/columns.toml.",
         )
     description: dict[str, Any] = json.loads(finished.stdout.splitlines()[-1])

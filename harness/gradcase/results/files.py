@@ -12,7 +12,7 @@ import msgspec
 from gradcase import storage
 from gradcase.cases.schema import Device
 from gradcase.errors import InputError
-from gradcase.verdicts import Cell, Detail
+from gradcase.verdicts import MEANINGS, Cell, Detail
 
 
 class ResultsFile(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -86,6 +86,6 @@ def _key(cell: Cell) -> str:
 
 
 def _without_local_detail(cell: Cell) -> Cell:
-    """An installer's message names paths and mirrors of one machine."""
-    reason = "no environment could be made" if "setup-failed" in cell.verdicts.values() else cell.reason
+    """The full message names paths and mirrors of one machine."""
+    reason = MEANINGS["setup-failed" if "setup-failed" in cell.verdicts.values() else "not-run"]
     return msgspec.structs.replace(cell, reason=reason, details=dict.fromkeys(cell.details, Detail()))
