@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gradcase import tracer
+from gradcase.cases.corpus import load_corpus
+from gradcase.cases.schema import Case
+from gradcase.cli.arguments import add_json_argument, positive
 from gradcase.cli.output import make_console, print_json
 from gradcase.errors import InputError, SetupError
+from gradcase.reports.match import rank_cases
 from gradcase.tracer.journal import SETTINGS_VARIABLE, Run, Settings
 from gradcase.tracer.report import render
-
-if TYPE_CHECKING:
-    from gradcase.cases.corpus import Case
 
 FOUND = 1
 FAILED_OTHERWISE = 4
@@ -34,14 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--python", metavar="EXE", help="the interpreter to use (default: python on PATH)")
     where.add_argument("--torch", metavar="VERSION", help="use a pinned torch release, such as 1.10")
-    parser.add_argument("--steps", type=_positive, metavar="N", help="stop after N backward passes")
+    parser.add_argument("--steps", type=positive, metavar="N", help="stop after N backward passes")
     parser.add_argument(
         "--no-content-checks",
         dest="content_checks",
         action="store_false",
         help="run faster, and miss the writes that torch does not notice either",
     )
-    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    add_json_argument(parser)
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
     parser.add_argument(
         "program", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the script and its arguments"
@@ -70,12 +68,6 @@ def run(args: argparse.Namespace) -> int:
     return FOUND if outcome.findings else FAILED_OTHERWISE if failed else 0
 
 
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
 def _program(words: list[str], is_module: bool) -> list[str]:
     words = words[1:] if words[:1] == ["--"] else words
     if not words:
@@ -97,13 +89,17 @@ def _program(words: list[str], is_module: bool) -> list[str]:
 
 
 def _pinned(release: str) -> tuple[str, dict[str, str]]:
-    interpreter = importlib.import_module("gradcase.environments").pinned_python(release)
+    from gradcase.pinned import pinned_python  # loads the installers
+
+    interpreter = pinned_python(release)
     return str(interpreter.executable), dict(interpreter.variables)
 
 
 def _own(typed: str | None) -> tuple[str, dict[str, str]]:
     other_ways = "Pass --python EXE for an environment that has torch, or --torch VERSION for a pinned one."
-    python = shutil.which(typed) if typed else shutil.which("python") or shutil.which("python3")
+    path = os.path.expanduser(typed or "")
+    choices = [path, os.path.join(path, "bin", "python")] if typed else ["python", "python3"]
+    python = next(filter(None, map(shutil.which, choices)), None)
     if python is None:
         raise InputError(f"No interpreter {typed or 'python'} was found.", other_ways)
     probe = subprocess.run([python, "-c", _PROBE], stdin=subprocess.DEVNULL, capture_output=True)
@@ -133,7 +129,9 @@ def _print(outcome: Run, failure: int | None, *, as_json: bool) -> None:
     if outcome.torch is None:
         outcome.admit("anything, since the script did not import torch")
     cases = [_nearest_case(finding) for finding in outcome.findings]
-    text = render(outcome, [case and f"{case.meta.title} (gradcase show {case.name})" for case in cases])
+    text = render(
+        outcome, [f"{case.meta.title} (gradcase show {case.name})" if case else None for case in cases]
+    )
     if failure is not None and not outcome.findings:
         ending = f"was killed by signal {-failure}" if failure < 0 else f"exited with status {failure}"
         text += f"\ngradcase: The script {ending}, for a reason other than an in-place write."
@@ -152,4 +150,9 @@ def _print(outcome: Run, failure: int | None, *, as_json: bool) -> None:
 
 
 def _nearest_case(finding: tracer.Finding) -> Case | None:
-    return None
+    """Of the cases with this mechanism, the one that best fits the error and the lines, or else the first."""
+    places = filter(None, [finding.caller, finding.write, finding.inside])
+    frames = "".join(f'  File "{place.file}", line {place.line}\n    {place.source}\n' for place in places)
+    matches = rank_cases(f"{frames}RuntimeError: {finding.error}") if finding.error else []
+    candidates = [*(match.case for match in matches), *load_corpus()]
+    return next((case for case in candidates if case.meta.mechanism == finding.mechanism), None)

@@ -40,7 +40,9 @@ class Tracer:
         self._passes = Passes(self._count_backward, self._check_failed_pass)
         self._saving = self._hooks = None
         if hook_stack.AVAILABLE:
-            self._saving = Saving(self._watchlist, self._passes, self._report_change, content_checks)
+            self._saving = Saving(
+                self._watchlist, self._passes, self._report_change, self._lines.untraced, content_checks
+            )
             self._hooks = hook_stack.HookStack(
                 self._saving.hooks, self._saving.wrap, on_set_aside=lambda: self._admit(_TRANSFORMED)
             )

@@ -11,7 +11,6 @@ from gradcase.tracer.frames import Site, Stack
 from gradcase.tracer.naming import Names
 from gradcase.tracer.watchlist import Watched, Write
 
-_OPTIMIZERS = os.path.join("torch", "optim", "")
 _DDP = os.path.join("torch", "nn", "parallel", "distributed.py")
 
 
@@ -78,13 +77,13 @@ def _range_of(write: Write) -> tuple[Place, Place] | None:
 
 
 def _mechanism(watched: Watched, stack: Stack | None, aliases: Iterable[Watched]) -> str:
-    sites = stack.sites if stack else ()
-    if sites and sites[0].file.endswith(_DDP):
+    if stack and stack.in_torch and stack.in_torch.file.endswith(_DDP):
         return "ddp-buffer"
-    if any(_OPTIMIZERS in site.file for site in sites) or _is_update_by_hand(watched, stack):
+    if (stack and stack.in_optimizer) or _is_update_by_hand(watched, stack):
         # The same line has saved the new weights, so this graph reaches back into an earlier iteration.
         ran_again = any(
-            other.saved.sites == watched.saved.sites and other.version > watched.version for other in aliases
+            other.saved.outside_torch == watched.saved.outside_torch and other.version > watched.version
+            for other in aliases
         )
         return "recurrent-state" if watched.used and ran_again else "step-before-backward"
     if not watched.writes:
@@ -96,7 +95,7 @@ def _mechanism(watched: Watched, stack: Stack | None, aliases: Iterable[Watched]
 
 
 def _is_update_by_hand(watched: Watched, stack: Stack | None) -> bool:
-    """A trainable leaf that changed outside any module's forward, after a backward pass or with a gradient."""
+    """A trainable leaf that changed outside any module's forward, once it had a gradient."""
     tensor = watched.tensor
     if tensor is None or stack is None or stack.module is not None:
         return False

@@ -5,14 +5,13 @@ from __future__ import annotations
 import enum
 import functools
 import glob
-import itertools
 import linecache
 import os
 import sys
 import weakref
 from traceback import walk_tb
 from types import FrameType, TracebackType
-from typing import Any, Callable, Iterable, Iterator, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from gradcase.tracer.findings import Place
 
@@ -23,6 +22,7 @@ _OWN = tuple(os.path.join(_PACKAGE, name) for name in ("tracer", "__init__.py", 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 # A line in one of these never helps the reader: the line that called it does.
 _PLUMBING = {"numpy", "sympy", "mpmath", "_pytest", "pluggy", "IPython", "ipykernel", "functorch"}
+_OPTIMIZERS = os.path.join("torch", "optim", "")
 _GENERATED = ("<frozen ", "<__array_function__", "<eval_with_key")
 
 
@@ -34,16 +34,15 @@ class Owner(enum.IntEnum):
     USER = 4
 
 
+_TORCH, _USER = Owner.TORCH, Owner.USER  # quicker to look up
+_make = tuple.__new__  # a named tuple's constructor is Python code, which the trace function would see
+
+
 class Site(NamedTuple):
     """A line of code. Cheap to take: its source is read only for a finding."""
 
     file: str
     line: int
-    function: str
-
-    @property
-    def owner(self) -> Owner:
-        return owner_of(self.file)
 
     def place(self) -> Place:
         path = self.file
@@ -52,39 +51,34 @@ class Site(NamedTuple):
         return Place(path, self.line, linecache.getline(path, self.line).strip())
 
 
+_NOWHERE = Site("<no Python frame>", 0)
+
+
 class Stack(NamedTuple):
-    """Sites from the innermost outwards, and the innermost module that was running."""
+    """The lines of a call stack that a reader needs, and the innermost module that was running."""
 
-    sites: tuple[Site, ...]
+    outside_torch: Site
+    in_torch: Site | None  # the innermost line, if that is torch's
+    in_user_code: Site | None
     module: Callable[[], Any] | None
-
-    @property
-    def outside_torch(self) -> Site:
-        return next((site for site in self.sites if site.owner >= Owner.LIBRARY), self.sites[0])
-
-    @property
-    def in_torch(self) -> Site | None:
-        return self.sites[0] if self.sites[0].owner is Owner.TORCH else None
-
-    @property
-    def in_user_code(self) -> Site | None:
-        return next((site for site in self.sites if site.owner is Owner.USER), None)
+    in_optimizer: bool
 
 
 def site_of(frame: FrameType, line: int | None = None) -> Site:
     code = frame.f_code
-    return Site(code.co_filename, line or frame.f_lineno or code.co_firstlineno, code.co_name)
+    return _make(Site, (code.co_filename, line or frame.f_lineno or code.co_firstlineno))
 
 
 def capture(frame: FrameType | None, line: int | None = None, *, whole: bool = False) -> Stack:
     """The stack from `frame` out to the user's first line, or `whole`. `line` stands for the frame's own."""
-    return _stack_of(_outwards(frame, line), whole)
+    return _stack_of(frame, {frame: line}, [], whole)
 
 
 def unwound(traceback: TracebackType) -> Stack:
     """The whole stack, as it was when an exception was raised."""
-    left = list(walk_tb(traceback))[::-1]
-    return _stack_of(itertools.chain(left, _outwards(traceback.tb_frame.f_back, None)), whole=True)
+    lines: dict[FrameType | None, int | None] = dict(walk_tb(traceback))
+    *outer, innermost = lines
+    return _stack_of(innermost, lines, outer, whole=True)
 
 
 def hide_own_frames(traceback: TracebackType | None) -> None:
@@ -97,28 +91,40 @@ def hide_own_frames(traceback: TracebackType | None) -> None:
             traceback = inner
 
 
-def _outwards(frame: FrameType | None, line: int | None) -> Iterator[tuple[FrameType, int | None]]:
+def _stack_of(
+    frame: FrameType | None,
+    lines: dict[FrameType | None, int | None],
+    left: list[FrameType | None],
+    whole: bool,
+) -> Stack:
+    """`left` are callers that an exception has passed, to which a finished frame may have no link.
+
+    This runs for every saved tensor, so it is one flat loop.
+    """
+    outside = in_torch = in_user_code = module = None
+    in_optimizer = False
     while frame is not None:
-        yield frame, line
-        frame, line = frame.f_back, None
-
-
-def _stack_of(frames: Iterable[tuple[FrameType, int | None]], whole: bool) -> Stack:
-    sites = []
-    module = None
-    for frame, line in frames:
-        owner = owner_of(frame.f_code.co_filename)
-        if owner >= Owner.TORCH:
-            sites.append(site_of(frame, line))
-            if module is None and owner is Owner.TORCH and frame.f_code.co_name == "_call_impl":
+        code = frame.f_code
+        owner = owner_of(code.co_filename)
+        if owner is _TORCH:
+            if in_torch is None and outside is None:
+                in_torch = site_of(frame, lines.get(frame))
+            if module is None and code.co_name == "_call_impl":
                 module = weakref.ref(frame.f_locals["self"])
-            if owner is Owner.USER and not whole:
-                break
-    return Stack(tuple(sites) or (Site("<no Python frame>", 0, ""),), module)
+            in_optimizer = in_optimizer or _OPTIMIZERS in code.co_filename
+        elif owner > _TORCH and in_user_code is None:
+            site = site_of(frame, lines.get(frame))
+            outside = outside or site
+            if owner is _USER:
+                in_user_code = site
+                if not whole:
+                    break
+        frame = left.pop() if left else frame.f_back
+    return _make(Stack, (outside or in_torch or _NOWHERE, in_torch, in_user_code, module, in_optimizer))
 
 
 def outside_torch(frame: FrameType | None) -> FrameType | None:
-    while frame is not None and owner_of(frame.f_code.co_filename) < Owner.LIBRARY:
+    while frame is not None and owner_of(frame.f_code.co_filename) <= _TORCH:
         frame = frame.f_back
     return frame
 

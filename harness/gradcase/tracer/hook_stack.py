@@ -12,7 +12,7 @@ import torch
 
 from gradcase.tracer.patches import Patches
 
-_API = torch._C._autograd if hasattr(torch._C, "_autograd") else None
+_API: Any = getattr(torch._C, "_autograd", None)
 _NESTS = hasattr(_API, "_push_saved_tensors_default_hooks")
 _PUSH = "_push_saved_tensors_default_hooks" if _NESTS else "_register_saved_tensors_default_hooks"
 _POP = "_pop_saved_tensors_default_hooks" if _NESTS else "_reset_saved_tensors_default_hooks"
@@ -48,8 +48,8 @@ class HookStack:
         patches.replace(_API, _PUSH, self._push_theirs)
         patches.replace(_API, _POP, self._pop_theirs)
         if hasattr(_API, "_saved_tensors_hooks_disable"):
-            self._disable = getattr(_API, "_saved_tensors_hooks_disable")
-            self._enable = getattr(_API, "_saved_tensors_hooks_enable")
+            self._disable = _API._saved_tensors_hooks_disable
+            self._enable = _API._saved_tensors_hooks_enable
             patches.replace(_API, "_saved_tensors_hooks_disable", self._set_aside)
             patches.replace(_API, "_saved_tensors_hooks_enable", self._take_back)
 

@@ -7,6 +7,7 @@ that it runs while tensors are saved.
 
 from __future__ import annotations
 
+import inspect
 import math
 import sys
 import threading
@@ -23,6 +24,11 @@ from gradcase.tracer.watchlist import Turn, Watchlist
 _BUDGETS = {Owner.USER: [32 << 20] + [2 << 20] * 9, Owner.LIBRARY: [2 << 20, 0, 0]}
 _ORIGIN_RUNS = 10  # how often a line of the user's is searched for the views that it made
 _HOT_RUNS = 1000  # after which a function goes untraced for as long as nothing is saved
+# On these, reading a frame's variables leaves a copy of them that Python does not renew by itself.
+_LOCALS_GO_STALE = sys.version_info[:2] in ((3, 11), (3, 12))
+
+_PAUSING_IS_CHEAP = sys.version_info < (3, 12)  # later ones instrument all code anew
+_TORCH = Owner.TORCH  # quicker to look up
 
 TraceFunction = Callable[[FrameType, str, Any], Any]
 
@@ -90,6 +96,25 @@ class LineTracer:
             function.runs.clear()
             function.runs_while_saved.clear()
 
+    def untraced(self, hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Run a hook out of sight of tensor subclasses and of the trace function, which doubles its cost."""
+        on_call, turns = self._on_call, self._watchlist.turns
+
+        def run(argument: Any) -> Any:
+            is_traced = sys.gettrace() == on_call
+            if not is_traced:  # a debugger may have taken over since
+                turns.pop(threading.get_ident(), None)
+            elif _PAUSING_IS_CHEAP:
+                sys.settrace(None)
+            try:
+                with memory.unobserved():
+                    return hook(argument)
+            finally:
+                if is_traced and _PAUSING_IS_CHEAP:
+                    sys.settrace(on_call)
+
+        return run
+
     def wake(self) -> None:
         """The first tensor is being saved: trace the functions that began while there was none."""
         turns = self._watchlist.turns
@@ -98,7 +123,7 @@ class LineTracer:
             for thread, innermost in sys._current_frames().items():
                 if thread in turns and thread != this_thread:
                     self._trace_stack(innermost, Owner.LIBRARY)
-        if sys.gettrace() == self._on_call:
+        if this_thread in turns:
             self._trace_stack(sys._getframe(), Owner.LIBRARY)
             turns[this_thread] = self._resume(sys._getframe())
 
@@ -119,14 +144,13 @@ class LineTracer:
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> TraceFunction | None:
         code = frame.f_code
         owner = owner_of(code.co_filename)
-        if not owner:
+        if not owner:  # the tracer's own
             return None
         if not self._running:
             self.leave_thread()
-        elif owner is Owner.TORCH:
-            if self._function(code).writing_lines and (
-                self._watchlist.alive or "inplace" in code.co_varnames
-            ):
+        elif owner is _TORCH:
+            function = self._functions.get(id(code)) or self._function(code)
+            if function.writing_lines and (self._watchlist.alive or "inplace" in code.co_varnames):
                 return self._on_torch_line
         elif owner is Owner.PLUMBING:
             if code.co_filename == threading.__file__ and code.co_name in ("wait", "join"):
@@ -151,6 +175,8 @@ class LineTracer:
         thread = threading.get_ident()
         if thread in self._binding and self._binding[thread][0] is frame:
             self._origins.note_variables(*self._binding.pop(thread))
+        elif _LOCALS_GO_STALE and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+            frame.f_locals  # noqa: B018 (reading it drops what the last copy kept alive)
         if event == "line":
             upcoming = self._begin(frame, thread)
         else:

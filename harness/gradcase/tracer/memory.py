@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import zlib
 from typing import Any, Iterable, Iterator
@@ -12,7 +11,7 @@ import torch
 # Inside this, a tensor subclass or a function mode does not hear of the tracer's own calls.
 unobserved = torch._C.DisableTorchFunction
 
-_CRC_BYTES = 32 * 1024  # above this, torch's vectorised sum is quicker than a CRC
+_FEW_ELEMENTS = 8192  # above this, torch's vectorised sum is quicker than a CRC
 _COLUMNS = 1021  # a prime, so that moving rows of any usual length moves values between columns
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PLAIN_DISPATCH = getattr(torch.Tensor, "__torch_dispatch__", None)
@@ -29,12 +28,16 @@ def tensors_in(values: Iterable[Any]) -> Iterator[Any]:
             yield from (item for item in value if issubclass(type(item), torch.Tensor))
 
 
-def is_inference(tensor: Any) -> bool:
-    return hasattr(tensor, "is_inference") and bool(tensor.is_inference())
-
-
 def version_of(tensor: Any) -> int | None:
-    return None if is_inference(tensor) else int(tensor._version)
+    try:
+        return int(tensor._version)
+    except RuntimeError:
+        return None
+
+
+def is_inference(tensor: Any) -> bool:
+    """An inference tensor is one without a version counter. 1.9 has no other way to tell."""
+    return version_of(tensor) is None
 
 
 def address_of(tensor: Any) -> int:
@@ -46,10 +49,6 @@ def address_of(tensor: Any) -> int:
         return max(0, int(tensor.data_ptr() - tensor.storage_offset() * tensor.element_size()))
     except RuntimeError:  # sparse, or wrapped by torch.func
         return 0
-
-
-def size_of(tensor: Any) -> int:
-    return int(tensor.numel() * tensor.element_size())
 
 
 def is_borrowed(tensor: Any) -> bool:
@@ -64,26 +63,32 @@ def fingerprint(tensor: Any) -> int | None:
     """A checksum of the tensor's own elements, or None if they cannot be read."""
     if not address_of(tensor) or tensor.is_quantized or getattr(tensor, "is_nested", False):
         return None
-    if size_of(tensor) <= _CRC_BYTES and tensor.is_contiguous() and tensor.device.type == "cpu":
+    if torch._C._get_tracing_state():  # torch.jit.trace would record the reading
+        return None
+    is_dense = tensor.is_contiguous() or (tensor.dim() == 2 and tensor.stride() == (1, tensor.size(0)))
+    if is_dense and tensor.numel() <= _FEW_ELEMENTS and tensor.device.type == "cpu":
         return _crc(tensor)
-    # A dispatch mode, such as a FLOP counter, must not count the tracer's sums.
-    with torch._C._DisableTorchDispatch() if _dispatch_modes() else contextlib.nullcontext():
-        words = _as_integers(tensor.detach())
-        whole_rows = words.numel() // _COLUMNS * _COLUMNS
-        sums = words[:whole_rows].view(-1, _COLUMNS).sum(0, dtype=words.dtype)
-        return _crc(torch.cat([sums, words[whole_rows:]]).cpu())
+    if not _dispatch_modes():
+        return _crc_of_column_sums(tensor, is_dense)
+    with torch._C._DisableTorchDispatch():  # a FLOP counter, say, must not count the tracer's sums
+        return _crc_of_column_sums(tensor, is_dense)
 
 
-def _crc(tensor: Any) -> int:
-    return zlib.crc32(ctypes.string_at(tensor.data_ptr(), size_of(tensor)))
+def _crc(tensor: Any, start: int = 0) -> int:
+    return zlib.crc32(ctypes.string_at(tensor.data_ptr(), tensor.numel() * tensor.element_size()), start)
 
 
-def _as_integers(tensor: Any) -> Any:
-    """The elements' bits in the order of memory, without a copy unless there are gaps."""
-    if not tensor.is_contiguous():
-        axes = sorted((axis for axis in zip(tensor.stride(), tensor.shape) if axis[0]), reverse=True)
-        tensor = tensor.as_strided([size for _, size in axes], [stride for stride, _ in axes]).contiguous()
-    tensor = tensor.as_strided([tensor.numel()], [1]).resolve_conj().resolve_neg()
+def _crc_of_column_sums(tensor: Any, is_dense: bool) -> int:
+    """Lays the elements' bits out in rows, in the order of memory, and reads them once on their device."""
     if tensor.is_complex():
-        tensor = torch.view_as_real(tensor).view(-1)
-    return tensor.view(_INTEGERS[tensor.element_size()])
+        tensor = torch.view_as_real(tensor.detach().resolve_conj())
+    integers = _INTEGERS[tensor.element_size()]
+    words = tensor.resolve_neg().view(integers)
+    if not is_dense:
+        # Permuted and expanded tensors need no copy; only those with gaps do.
+        axes = sorted([axis for axis in zip(words.stride(), words.shape) if axis[0]], reverse=True)
+        words = words.as_strided([size for _, size in axes], [stride for stride, _ in axes]).contiguous()
+    rows, rest = divmod(words.numel(), _COLUMNS)
+    sums = words.as_strided((rows, _COLUMNS), (_COLUMNS, 1)).sum(0, dtype=integers)
+    tail = words.as_strided((rest,), (1,), words.storage_offset() + rows * _COLUMNS)
+    return _crc(tail.cpu(), _crc(sums.cpu()))

@@ -38,14 +38,17 @@ def install(patches: Patches, watchlist: Watchlist, origins: Origins, on_error: 
                 on_error(error, tensor, name)
                 raise
             finally:
-                with memory.unobserved():
-                    # The write itself may have saved an alias, as `x *= x` does.
-                    aliases = watchlist.alive and watchlist.at(address or memory.address_of(tensor))
-                    if aliases or claimed:
-                        watchlist.settle(
-                            claimed, aliases or [], Turn(sys._getframe(), 0, names_a_writer=True, method=name)
-                        )
-            origins.note_write(tensor, sys._getframe())
+                if claimed or watchlist.alive:
+                    with memory.unobserved():
+                        # The write itself may have saved an alias, as `x *= x` does.
+                        aliases = watchlist.at(address or memory.address_of(tensor))
+                        if claimed or aliases:
+                            watchlist.settle(
+                                claimed, aliases, Turn(sys._getframe(), 0, names_a_writer=True, method=name)
+                            )
+            with memory.unobserved():
+                if tensor.requires_grad:
+                    origins.note_write(tensor, sys._getframe(1))
             return result
 
         return write

@@ -37,7 +37,7 @@ class Origins:
     def note_variables(self, frame: FrameType, line: int, names: Iterable[str]) -> None:
         """The line has just bound these names."""
         variables = frame.f_locals
-        values = [
+        values: list[Any] = [
             _attribute(variables.get("self"), name[1:]) if name[0] == "." else variables.get(name)
             for name in names
         ]
@@ -48,9 +48,7 @@ class Origins:
                     self._note(tensor, site_of(frame, line))
 
     def note_write(self, tensor: Any, frame: FrameType, line: int | None = None) -> None:
-        with memory.unobserved():
-            if tensor.requires_grad:
-                self._writes.append((id(_base_of(tensor)), memory.version_of(tensor), capture(frame, line)))
+        self._writes.append((id(_base_of(tensor)), memory.version_of(tensor), capture(frame, line)))
 
     def last_write_to(self, view: Any) -> Stack | None:
         """The write that gave the view's base its present version, if it was seen."""

@@ -12,7 +12,7 @@ import torch
 from gradcase.tracer import advice, memory
 from gradcase.tracer.diagnosis import place_of, places_of_write
 from gradcase.tracer.findings import Finding
-from gradcase.tracer.frames import Site, Stack, unwound
+from gradcase.tracer.frames import Site, Stack, site_of, unwound
 from gradcase.tracer.naming import Names
 from gradcase.tracer.origins import Origins
 from gradcase.tracer.version_error import OPENING
@@ -36,7 +36,7 @@ _REFUSALS = [
     Refusal(r"view was created in no_grad mode", "no-grad-view", "a view that was made under no_grad"),
     Refusal(r"view was created in inference mode", "no-grad-view", "a view that was made in inference mode"),
     Refusal(
-        f"({_VIEW}).*multiple views|INTERNAL ASSERT FAILED.*(output_nr_ == 0|creation_meta)|output_nr_ == 0.?INTERNAL",
+        f"({_VIEW}).*multiple views|(output_nr_ == 0|creation_meta).*INTERNAL ASSERT",
         "multi-output-view",
         "one of several views that a single operation returned",
     ),
@@ -84,7 +84,7 @@ def diagnose(
         return None
     raised = _innermost(error.__traceback__)
     stack = unwound(error.__traceback__)
-    suspects = [target] if target is not None else _tensors_named_at(raised, stack.sites[0])
+    suspects = [target] if target is not None else _tensors_named_at(raised)
 
     if refusal and _EARLIER_WRITE in message:
         return _earlier_write(refusal, message, stack, origins)
@@ -164,8 +164,8 @@ def _only_origin(tensors: Iterable[Any], origins: Origins) -> Site | None:
     return sites.pop() if len(sites) == 1 else None
 
 
-def _tensors_named_at(raised: TracebackType, site: Site) -> list[Any]:
-    words = set(re.findall(r"\w+", site.place().source))
+def _tensors_named_at(raised: TracebackType) -> list[Any]:
+    words = set(re.findall(r"\w+", site_of(raised.tb_frame, raised.tb_lineno).place().source))
     return list(memory.tensors_in(value for name, value in raised.tb_frame.f_locals.items() if name in words))
 
 

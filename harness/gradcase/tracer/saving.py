@@ -55,7 +55,12 @@ class _ThreadState(threading.local):
 
 class Saving:
     def __init__(
-        self, watchlist: Watchlist, passes: Passes, on_change: OnChange, content_checks: bool
+        self,
+        watchlist: Watchlist,
+        passes: Passes,
+        on_change: OnChange,
+        untraced: Callable[[Hook], Hook],
+        content_checks: bool,
     ) -> None:
         self._watchlist = watchlist
         self._passes = passes
@@ -63,7 +68,7 @@ class Saving:
         self._content_checks = content_checks
         self._version_error = VersionError()
         self._thread = _ThreadState()
-        self.hooks = Hooks(self._pack, self._unpack)
+        self.hooks = Hooks(untraced(self._pack), untraced(self._unpack))
 
     def install(self, patches: Patches) -> None:
         """With hooks, a custom Function gets copies of its inputs, which lack their Python attributes."""
@@ -140,8 +145,7 @@ class Saving:
                     self._check(watched)
 
     def _pack(self, tensor: Any) -> _Packed:
-        with memory.unobserved():
-            return _Packed(self._watchlist, self._watch(tensor, sys._getframe(1), detached=False))
+        return _Packed(self._watchlist, self._watch(tensor, sys._getframe(2), detached=False))
 
     def _unpack(self, packed: _Packed) -> Any:
         watched = packed.watched
@@ -149,8 +153,7 @@ class Saving:
         if self._thread.surveyed is not None:
             self._thread.surveyed.append((watched, True))
             return watched.tensor
-        with memory.unobserved():
-            error = self._check(watched)
+        error = self._check(watched)
         if error is not None:
             raise error
         watched.used = True
@@ -160,33 +163,28 @@ class Saving:
 
     def _watch(self, tensor: Any, frame: FrameType, *, detached: bool) -> Watched:
         # Hold what torch would: an input itself, but an output detached, or it would keep its own node alive.
-        is_output = self._is_output(tensor)
-        held = tensor.detach() if is_output or detached else tensor
-        reads = self._content_checks and not _is_running_statistic(tensor, frame)
-        watched = Watched(
-            held, capture(frame), self._watchlist.now(), memory.fingerprint(held) if reads else None
-        )
-        watched.source = tensor._cdata
+        node, address = tensor.grad_fn, memory.address_of(tensor)
+        is_output = node is not None and self._is_output(tensor, type(node), address)
+        watched = Watched(tensor.detach() if is_output or detached else tensor, capture(frame), address)
         if is_output:
-            watched.output_of, watched.position = tensor.grad_fn.name(), tensor.output_nr
+            watched.output_of, watched.position, watched.source = node.name(), tensor.output_nr, tensor._cdata
+        if self._content_checks and not (
+            frame.f_code is _BATCH_NORM and _is_running_statistic(tensor, frame)
+        ):
+            watched.take_fingerprint()
         self._watchlist.add(watched)
-        if watched.fingerprint is not None and tensor.is_leaf and memory.is_borrowed(tensor):
+        if watched.fingerprint is not None and not tensor.requires_grad and memory.is_borrowed(tensor):
             self._watchlist.share([watched])
         return watched
 
-    def _is_output(self, tensor: Any) -> bool:
+    def _is_output(self, tensor: Any, maker: type, address: int) -> bool:
         """Whether the node that saves it may be the one that made it. A hook is not told."""
-        node = tensor.grad_fn
-        if node is None:
-            return False
         written_view = tensor._is_view() and type(tensor._base.grad_fn).__name__ == "CopySlices"
-        if not written_view and not graph.may_save_output(type(node), tensor.output_nr):
+        if not written_view and not graph.may_save_output(maker, tensor.output_nr):
             return False
         # A built-in node saves its output once, and before any other node can.
-        return not graph.is_built_in(type(node)) or not any(
-            earlier.output_of and (earlier.source, earlier.version) == (tensor._cdata, tensor._version)
-            for earlier in self._watchlist.at(memory.address_of(tensor))
-        )
+        saved_as_output = [(earlier.source, earlier.version) for earlier in self._watchlist.at(address)]
+        return not graph.is_built_in(maker) or (tensor._cdata, tensor._version) not in saved_as_output
 
     def _check(self, watched: Watched) -> RuntimeError | None:
         self._watchlist.update(watched)
@@ -205,7 +203,7 @@ class Saving:
 
     def _saver_of(self, watched: Watched) -> Saver | None:
         current = self._passes.current()
-        return current and self._savers(current).get(watched)
+        return self._savers(current).get(watched) if current else None
 
     def _savers(self, backward: Pass) -> dict[Watched, Saver]:
         """Ask each node of the pass for its saved tensors, and see which of the watched come out."""
@@ -214,7 +212,7 @@ class Saving:
         savers = backward.savers = {}
         try:
             for node in graph.nodes_to_run(backward.roots, backward.inputs):
-                for slot in graph.slots_of(type(node)):
+                for slot in graph.slots_of(node.__class__):
                     surveyed = self._thread.surveyed = []
                     try:
                         getattr(node, slot)
@@ -236,8 +234,6 @@ def _parts_of(packed: Any) -> list[Any]:
 
 def _is_running_statistic(tensor: Any, frame: FrameType) -> bool:
     """The common case of `_is_scratch`, known early enough to save the work."""
-    if frame.f_code is not _BATCH_NORM or tensor.dim() != 1:
-        return False
     arguments = frame.f_locals
     return bool(arguments["training"]) and any(
         tensor is arguments[name] for name in ("running_mean", "running_var")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 import torch
 
 from gradcase.tracer.watchlist import Watched
 
 OPENING = "one of the variables needed for gradient computation has been modified by an inplace operation"
+_OLD_TYPES = ("Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
 _ANOMALY_HINT = (
     "Hint: the backtrace further above shows the operation that failed to compute its gradient. "
     "The variable in question was changed in there or anywhere later. Good luck!"
@@ -37,7 +39,7 @@ class VersionError:
 
     def for_change_in(self, watched: Watched) -> RuntimeError:
         tensor = watched.tensor
-        subject = f"[{tensor.type()} {list(tensor.shape)}]"
+        subject = f"[{_type_name(tensor)} {list(tensor.shape)}]"
         node = watched.output_of or (tensor.grad_fn and tensor.grad_fn.name())
         if node:
             if "Backward" not in self._sample.partition("is at version")[0]:
@@ -48,3 +50,11 @@ class VersionError:
             f"{OPENING}: {subject} is at version {tensor._version}; expected version {watched.version} "
             f"instead. {_ANOMALY_HINT if torch.is_anomaly_enabled() else hint}"
         )
+
+
+def _type_name(tensor: Any) -> str:
+    """torch gives the Python name of its oldest types only, and the C++ name of the others."""
+    name = str(tensor.type())
+    scalar = name.rpartition(".")[2].replace("Tensor", "")
+    device = tensor.device.type.upper()
+    return name if scalar in _OLD_TYPES and device in ("CPU", "CUDA") else f"{device}{scalar}Type"

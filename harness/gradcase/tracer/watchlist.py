@@ -11,20 +11,19 @@ import itertools
 import sys
 import threading
 from types import FrameType
-from typing import Any, Callable, Iterable, NamedTuple
+from typing import Any, Callable, Iterable, NamedTuple, Tuple
 
 from gradcase.tracer import memory
-from gradcase.tracer.frames import Owner, Site, Stack, capture, outside_torch, owner_of, site_of
+from gradcase.tracer.frames import Site, Stack, capture, outside_torch, site_of
 
 _SHARED_BYTES = 256 << 20  # the most to read, at one look, of tensors with a known hidden alias
 _COST_OF_A_READ = 32 << 10  # the fixed cost of one fingerprint, in bytes
 _SECOND_LOOKS = 3
 _WRITES_KEPT = 8
+_WAITING_ROOMS = ("threading.py", "thread.py", "queue.py", "selectors.py", "connection.py")
 
 
-class Moment(NamedTuple):
-    time: int
-    site: Site
+Moment = Tuple[int, Site]  # a tick of the watchlist's clock, and the line that was running
 
 
 class Write(NamedTuple):
@@ -60,14 +59,14 @@ class Turn:
 class Watched:
     """One tensor, as autograd saved it once."""
 
-    def __init__(self, tensor: Any, saved: Stack, now: int, fingerprint: int | None) -> None:
+    def __init__(self, tensor: Any, saved: Stack, address: int) -> None:
         self.tensor = tensor
         self.saved = saved
-        self.address = memory.address_of(tensor)
-        self.cost = memory.size_of(tensor) + _COST_OF_A_READ
+        self.address = address
         self.version = self.last_version = tensor._version
-        self.fingerprint = fingerprint
-        self.version_seen = self.contents_seen = Moment(now, saved.outside_torch)
+        self.fingerprint: int | None = None
+        self.size = 0  # in bytes, if there is a fingerprint
+        self.version_seen = self.contents_seen = (0, saved.outside_torch)
         self.writes: list[Write] = []  # those that raised the version
         self.hidden_write: Write | None = None  # the one that changed the contents and not the version
         self.claims = 0  # writes under way, whose thread will take the blame itself
@@ -75,6 +74,11 @@ class Watched:
         self.position = 0  # among that node's outputs
         self.source = 0  # tells apart the tensors that share a storage
         self.used = False
+
+    def take_fingerprint(self) -> None:
+        self.fingerprint = memory.fingerprint(self.tensor)
+        if self.fingerprint is not None:
+            self.size = self.tensor.numel() * self.tensor.element_size()
 
 
 class Watchlist:
@@ -87,15 +91,16 @@ class Watchlist:
         self._by_address: dict[int, dict[Watched, None]] = {}
         self._shared: dict[Watched, None] = {}
         self._doubted_sites: dict[Site, int] = collections.Counter()
-        self._versions_seen = Moment(0, Site("", 0, ""))
+        self._versions_seen = (0, Site("", 0))
 
     def add(self, watched: Watched) -> None:
         if not self.alive:
             self._on_first()
-            watched.version_seen = watched.contents_seen = watched.version_seen._replace(time=self.now())
+        site = watched.saved.outside_torch
+        watched.version_seen = watched.contents_seen = (self.now(), site)
         self.alive[watched] = None
         self._by_address.setdefault(watched.address, {})[watched] = None
-        if 0 < self._doubted_sites.get(watched.contents_seen.site, 0) <= _SECOND_LOOKS:
+        if 0 < self._doubted_sites.get(site, 0) <= _SECOND_LOOKS:
             self.doubted[watched] = None
 
     def remove(self, watched: Watched) -> None:
@@ -139,7 +144,7 @@ class Watchlist:
         """Look at all tensors between two lines: at every version, and at what contents the budget allows."""
         turn = upcoming or finished
         assert turn is not None
-        moment = Moment(self.now(), site_of(turn.frame, turn.line))
+        moment = (self.now(), site_of(turn.frame, turn.line))
         alive = list(self.alive)
         budget = max(finished.budget if finished else 0, turn.budget)
         chosen = [watched for watched in alive if watched.tensor._version != watched.last_version]
@@ -153,7 +158,7 @@ class Watchlist:
         tensor = watched.tensor
         if tensor is None:
             return
-        moment = moment or Moment(self.now(), _here())
+        moment = moment or (self.now(), _here())
         if tensor._version != watched.last_version:
             watched.last_version = tensor._version
             if len(watched.writes) < _WRITES_KEPT:
@@ -161,7 +166,9 @@ class Watchlist:
                 watched.writes.append(self._blame(turn, seen, moment))
         elif watched.fingerprint is not None and watched.last_version == watched.version:
             current = memory.fingerprint(tensor)
-            if current in (watched.fingerprint, None):
+            if current is None:
+                return
+            if current == watched.fingerprint:
                 watched.hidden_write = None  # never changed, or put back in time
             elif watched.hidden_write is None:
                 watched.hidden_write = self._blame(turn, watched.contents_seen, moment)
@@ -169,12 +176,13 @@ class Watchlist:
         watched.version_seen = moment
 
     def _blame(self, turn: Turn | None, seen: Moment, moment: Moment) -> Write:
+        seen_at, seen_site = seen
         if turn is None or not turn.names_a_writer:
             turn = self._only_suspect(turn)
         if turn is None:
-            return Write(None, (seen.site, moment.site))
-        if seen.time < turn.start:
-            return Write(None, (seen.site, site_of(turn.frame, turn.line)))
+            return Write(None, (seen_site, moment[1]))
+        if seen_at < turn.start:
+            return Write(None, (seen_site, site_of(turn.frame, turn.line)))
         return Write(capture(turn.frame, turn.line, whole=True), method=turn.method)
 
     def _only_suspect(self, turn: Turn | None) -> Turn | None:
@@ -187,7 +195,7 @@ class Watchlist:
             for thread, rival in list(self.turns.items())
             if thread != threading.get_ident()
             and thread in files
-            and owner_of(files[thread]) is not Owner.PLUMBING  # waiting
+            and not files[thread].endswith(_WAITING_ROOMS)
         ]
         writers = [rival for rival in rivals if rival and rival.names_a_writer]
         if len(writers) == 1:
@@ -201,8 +209,9 @@ def _within(candidates: list[Watched], budget: int) -> list[Watched]:
     for watched in candidates:
         if budget < _COST_OF_A_READ:
             break
-        if watched.fingerprint is not None and watched.cost <= budget:
-            budget -= watched.cost
+        cost = watched.size + _COST_OF_A_READ
+        if watched.fingerprint is not None and cost <= budget:
+            budget -= cost
             chosen.append(watched)
     return chosen
 

@@ -1,0 +1,41 @@
+"""The tracer on real torch: the exact lines, no false findings, and a run that is unchanged.
+
+GRADCASE_TEST_TORCH=1.12,2.16 runs these on other releases.
+"""
+
+import os
+
+import pytest
+from scenarios import PROGRAMS, scenarios
+
+RELEASES = os.environ.get("GRADCASE_TEST_TORCH", "1.9,1.10,1.13,2.13").split(",")
+WITH_HOOKS = [release for release in RELEASES if release not in ("1.7", "1.8", "1.9")]
+FAULTY = scenarios("saved_then_written.py", WITH_HOOKS) + scenarios("refused_writes.py", RELEASES)
+CORRECT = scenarios("correct_training.py", WITH_HOOKS)
+
+
+def assert_unchanged(scenario):
+    for aspect, plain in scenario.result["plain"].items():
+        assert scenario.result["traced"][aspect] == plain
+
+
+@pytest.mark.parametrize("scenario", FAULTY, ids=str)
+def test_names_each_write_once(scenario):
+    findings = scenario.result["findings"]
+    assert all(finding["write"] for finding in findings), findings
+    findings.sort(key=lambda finding: finding["write"]["line"])
+    found = [(each["write"]["line"], each["silent"], each["mechanism"]) for each in findings]
+    assert found == [write[:3] for write in scenario.writes], scenario.result["traced"]["error"]
+    for finding, write in zip(findings, scenario.writes):
+        assert finding["write"]["file"] == str(PROGRAMS / scenario.program)
+        assert write.advice in finding["advice"]
+        assert ".data" not in finding["advice"]
+        assert {field: (finding[field] or {}).get("line") for field in scenario.lines} == scenario.lines
+    assert_unchanged(scenario)
+
+
+@pytest.mark.parametrize("scenario", CORRECT, ids=str)
+def test_leaves_correct_programs_alone(scenario):
+    assert scenario.result["plain"]["error"] is None
+    assert_unchanged(scenario)
+    assert scenario.result["findings"] == []
