@@ -11,6 +11,7 @@ from typing import NamedTuple
 from gradcase.pinned import pinned_python
 
 PROGRAMS = Path(__file__).parent / "programs"
+REQUIREMENTS = {"trainers.py": ["lightning<3", "transformers<6", "accelerate<2"]}
 WRITTEN = re.compile(r"# written( silently)?: ([\w-]+)(?:, (.*))?$")
 
 
@@ -66,7 +67,7 @@ def _expectations(source, function):
 
 @functools.lru_cache(maxsize=None)
 def _results(program, release):
-    python = pinned_python(release)
+    python = pinned_python(release, REQUIREMENTS.get(program, ()))
     names = [scenario.name for scenario in scenarios(program, [release])]
     command = [python.executable, PROGRAMS / "runner.py", PROGRAMS / program, *names]
     done = subprocess.run(command, env=python.variables, capture_output=True, text=True, timeout=300)

@@ -11,7 +11,7 @@ from scenarios import PROGRAMS, scenarios
 RELEASES = os.environ.get("GRADCASE_TEST_TORCH", "1.9,1.10,1.13,2.13").split(",")
 WITH_HOOKS = [release for release in RELEASES if release not in ("1.7", "1.8", "1.9")]
 FAULTY = scenarios("saved_then_written.py", WITH_HOOKS) + scenarios("refused_writes.py", RELEASES)
-CORRECT = scenarios("correct_training.py", WITH_HOOKS)
+CORRECT = scenarios("correct_training.py", WITH_HOOKS) + scenarios("trainers.py", {"2.13"} & {*RELEASES})
 
 
 def assert_unchanged(scenario):

@@ -199,3 +199,26 @@ def compiled():
     x = torch.randn(4, requires_grad=True)
     torch.compile(block, backend=backend, fullgraph=True)(x.exp()).sum().backward()
     return [x.grad, torch.tensor(len(graphs))]
+
+
+def traced_and_scripted_modules():
+    """until 2.13"""
+    layers = nn.Sequential(nn.Linear(200, 200), nn.ReLU(inplace=True), nn.Linear(200, 2))
+    x = torch.randn(2, 200)
+    traced = torch.jit.trace(layers, x)
+    for model in (traced, torch.jit.script(layers)) * 3:
+        model(x).square().sum().backward()
+    return [layers[0].weight.grad, torch.tensor(len(list(traced.inlined_graph.nodes())))]
+
+
+def exported():
+    """from 2.4"""
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.ReLU(inplace=True)), torch.randn(2, 4, requires_grad=True)
+    program = torch.export.export(model, (x,))
+    program.module()(x).sum().backward()
+    return [x.grad, torch.tensor(len(program.graph.nodes))]
+
+
+def loader_with_workers():
+    batches = iter(torch.utils.data.DataLoader(torch.randn(8, 4), batch_size=2, num_workers=1))
+    return _train(nn.Linear(4, 1), lambda model: model(next(batches)).square().sum())

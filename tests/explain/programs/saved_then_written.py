@@ -9,6 +9,7 @@ import functools
 import tempfile
 import threading
 
+import numpy
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -455,3 +456,105 @@ def under_hooks_of_the_program():
     y += 1  # written silently: saved-output
     y.sum().backward()
     return [x.grad]
+
+
+def loading_weights():
+    model = nn.Linear(4, 4)
+    y = model(_leaf())
+    model.load_state_dict(nn.Linear(4, 4).state_dict())  # written: saved-input
+    y.sum().backward()
+
+
+def initialiser():
+    model = nn.Linear(4, 4)
+    y = model(_leaf())
+    nn.init.zeros_(model.bias)
+    nn.init.xavier_uniform_(model.weight)  # written: saved-input
+    y.sum().backward()
+
+
+def aten_operator_in_a_comprehension():
+    outputs = [torch.zeros(4, 4), _leaf().exp()]
+    outputs = [
+        torch.ops.aten.relu_(output)  # written: saved-output
+        for output in outputs
+    ]
+    outputs[1].sum().backward()
+
+
+def label_buffer_refilled():
+    labels, x = torch.ones(4, 4), _leaf()
+    real = F.binary_cross_entropy(x.sigmoid(), labels)  # saved
+    labels.fill_(0)  # written: saved-input, labels = torch.full_like(labels, 0)
+    fake = F.binary_cross_entropy(x.sigmoid(), labels)
+    (real + fake).backward()
+
+
+def loud_and_silent_in_one_pass():
+    x = _leaf()
+    first, second = x.exp(), x.tanh()
+    first.data.zero_()  # written silently: aliasing
+    second *= 2  # written: saved-output
+    (first + second).sum().backward()
+
+
+def storage_write():
+    x, scale = _leaf(), torch.ones(4, 4)
+    y = x * scale
+    scale.storage().fill_(0)  # written silently: aliasing
+    y.sum().backward()
+    return [x.grad]
+
+
+def numpy_function_in_a_helper():
+    def clear_diagonal(array):
+        total = array.sum()
+        numpy.fill_diagonal(array, 0)  # written silently: aliasing
+        return total
+
+    array, x = numpy.ones((4, 4), "float32"), _leaf()
+    y = x * torch.from_numpy(array)
+    for _ in range(2):
+        clear_diagonal(numpy.ones((4, 4)))
+    clear_diagonal(array)
+    y.sum().backward()
+    return [x.grad]
+
+
+def numpy_in_a_thread():
+    x = _leaf()
+    y = x.exp()
+
+    def work(array):
+        array *= 2  # written silently: aliasing
+
+    thread = threading.Thread(target=work, args=[y.detach().numpy()])
+    thread.start()
+    thread.join()
+    y.sum().backward()
+    return [x.grad]
+
+
+def input_of_a_checkpoint_without_reentry():
+    """from 2.1"""
+    y = _leaf() * 2
+    z = checkpoint(torch.sin, y, use_reentrant=False)  # saved
+    y += 1  # written: saved-input
+    z.sum().backward()
+
+
+def weights_of_a_checkpoint_without_reentry():
+    """from 1.13"""
+    model, x = nn.Linear(4, 4), _leaf()
+    y = checkpoint(model, x, use_reentrant=False)
+    with torch.no_grad():
+        model.weight.mul_(2)  # written silently: saved-input
+    y.sum().backward()
+    return [x.grad]
+
+
+def second_order():
+    x, scale = _leaf(), torch.ones(4, 4)
+    (gradient,) = torch.autograd.grad((x * scale).sin().sum(), x, create_graph=True)
+    scale += 1  # written: saved-input
+    gradient.sum().backward()
