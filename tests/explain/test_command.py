@@ -43,7 +43,7 @@ def test_the_answer_comes_last_and_names_three_lines(tmp_path):
     lines = [" ".join(line.split()) for line in finished.stdout.splitlines() if line]
     assert lines[:6] == [
         "hello",
-        "gradcase: a tensor that ExpBackward0 saved was changed in place.",
+        "gradcase: a tensor, saved by ExpBackward0, was changed in place.",
         "saved train.py:4 y = x.exp()",
         "written train.py:5 y += 1",
         "needed train.py:6 y.sum().backward()",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import os
 import shutil
@@ -23,7 +24,7 @@ from gradcase.tracer.report import render
 FOUND = 1
 FAILED_OTHERWISE = 4
 _STARTUP = Path(tracer.__file__).parent / "startup"
-_SECONDS_TO_END = 5
+_SECONDS_TO_END = 3
 _PROBE = "import sys, importlib.util as u; print(sys.version_info >= (3, 8), bool(u.find_spec('torch')))"
 
 
@@ -116,12 +117,12 @@ def _wait(script: subprocess.Popen[bytes]) -> int | None:
     try:
         return script.wait()
     except KeyboardInterrupt:
-        script.terminate()
-        try:
-            script.wait(_SECONDS_TO_END)
-        except subprocess.TimeoutExpired:
-            script.kill()
-            script.wait()
+        # Ctrl-C has reached the script too, and it gets a moment to clean up.
+        for stop in (script.terminate, script.kill):
+            with contextlib.suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+                script.wait(_SECONDS_TO_END)
+            stop()
+        script.wait()
         return None
 
 

@@ -5,26 +5,39 @@ from __future__ import annotations
 import functools
 import sys
 from types import CodeType, FunctionType
-from typing import Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator, TypeVar
 
 import torch
+
+_FRAMES: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)  # None in torch 1
+Result = TypeVar("Result")
+
+
+def uncompiled(function: Callable[..., Result], *args: Any) -> Result:
+    """For code that runs generators of the standard library, on which `fullgraph=True` would fail."""
+    if _FRAMES is None:
+        return function(*args)
+    compiler = _FRAMES.set_eval_frame(None)
+    try:
+        return function(*args)
+    finally:
+        _FRAMES.set_eval_frame(compiler)
 
 
 @functools.lru_cache(maxsize=None)
 def exempt_tracer() -> None:
-    frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
-    if frames is None:  # torch 1
+    if _FRAMES is None:
         return
     modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{__package__}.")]
     for module in modules:
         for code in _code_in(list(vars(module).values()), module.__name__):
-            if hasattr(frames, "_FrameExecStrategy"):
-                skip = frames._FrameAction.SKIP
-                frames.set_code_exec_strategy(
-                    code, frames._FrameExecStrategy(skip, frames._FrameAction.DEFAULT)
+            if hasattr(_FRAMES, "_FrameExecStrategy"):
+                skip = _FRAMES._FrameAction.SKIP
+                _FRAMES.set_code_exec_strategy(
+                    code, _FRAMES._FrameExecStrategy(skip, _FRAMES._FrameAction.DEFAULT)
                 )
             else:
-                frames.skip_code(code)
+                _FRAMES.skip_code(code)
 
 
 def _code_in(things: Iterable[object], module: str) -> Iterator[CodeType]:

@@ -53,14 +53,13 @@ def diagnose(
     mechanism = _mechanism(watched, write.stack, aliases)
 
     subject = f"the {owner[0]} {owner[1]}" if owner else "a tensor"
-    saved_by = " in ".join(filter(None, [saver or watched.output_of, names.module_running(watched.saved)]))
-    summary = (
-        f"{subject}{f' that {saved_by} saved' if saved_by else ' saved for backward'} was changed in place"
-    )
+    saver_module = names.module_running(watched.saved)
+    saved = f"saved by {saver or watched.output_of or 'autograd'}"
+    saved += f" in module {saver_module}" if saver_module else ""
     return Finding(
         silent=error is None,
         mechanism=mechanism,
-        summary=summary,
+        summary=f"{subject}, {saved}, was changed in place",
         advice=_advice(watched, write, mechanism, module),
         between=_range_of(write),
         saved=watched.saved.outside_torch.place(),

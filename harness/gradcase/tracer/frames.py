@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import glob
 import linecache
 import os
 import sys
@@ -112,7 +111,9 @@ def _stack_of(
             if module is None and code.co_name == "_call_impl":
                 module = weakref.ref(frame.f_locals["self"])
             in_optimizer = in_optimizer or _OPTIMIZERS in code.co_filename
-        elif owner > _TORCH and in_user_code is None:
+        elif (
+            owner > _TORCH and in_user_code is None and not (whole and _runs_a_graph(frame, lines.get(frame)))
+        ):
             site = site_of(frame, lines.get(frame))
             outside = outside or site
             if owner is _USER:
@@ -121,6 +122,12 @@ def _stack_of(
                     break
         frame = left.pop() if left else frame.f_back
     return _make(Stack, (outside or in_torch or _NOWHERE, in_torch, in_user_code, module, in_optimizer))
+
+
+def _runs_a_graph(frame: FrameType, line: int | None) -> bool:
+    """torch.compile gives its call of a whole compiled graph the function's first line, which wrote nothing."""
+    code = frame.f_code
+    return (line or frame.f_lineno) == code.co_firstlineno and "__compiled_fn" in "".join(code.co_names)
 
 
 def outside_torch(frame: FrameType | None) -> FrameType | None:
@@ -150,4 +157,4 @@ def owner_of(filename: str) -> Owner:
 
 @functools.lru_cache(maxsize=None)
 def _holds_installed_packages(folder: str) -> bool:
-    return any(glob.iglob(os.path.join(glob.escape(folder), "*.dist-info")))
+    return os.access(folder, os.R_OK) and ".dist-info/" in "/".join([*os.listdir(folder), ""])

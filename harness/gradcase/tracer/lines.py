@@ -14,7 +14,7 @@ import threading
 from types import CodeType, FrameType
 from typing import Any, Callable
 
-from gradcase.tracer import bytecode, memory
+from gradcase.tracer import bytecode, compiling, memory
 from gradcase.tracer.frames import Owner, outside_torch, owner_of
 from gradcase.tracer.operands import Call
 from gradcase.tracer.origins import Origins
@@ -36,11 +36,11 @@ TraceFunction = Callable[[FrameType, str, Any], Any]
 class _Function:
     """What is known of one code object."""
 
-    def __init__(self, code: CodeType, owner: Owner) -> None:
+    def __init__(self, code: CodeType) -> None:
         self.code = code
-        self.owner = owner
+        self.owner = owner_of(code.co_filename)
         self.writing_lines = bytecode.writing_lines(code)
-        self.assigned_names = bytecode.assigned_names(code) if owner is Owner.USER else {}
+        self.assigned_names = bytecode.assigned_names(code) if self.owner is Owner.USER else {}
         self.runs: dict[int, int] = {}
         self.runs_while_saved: dict[int, int] = {}
         self.is_hot = False
@@ -136,7 +136,7 @@ class LineTracer:
     def _function(self, code: CodeType) -> _Function:
         function = self._functions.get(id(code))
         if function is None:
-            function = self._functions[id(code)] = _Function(code, owner_of(code.co_filename))
+            function = self._functions[id(code)] = compiling.uncompiled(_Function, code)
             if code.co_name == "_compile" and code.co_filename.endswith("convert_frame.py"):
                 self._on_compile()
         return function

@@ -119,7 +119,7 @@ def _refused_write(
     return Finding(
         silent=False,
         mechanism=refusal.mechanism,
-        summary=f"torch refused a write to {refusal.target}",
+        summary=f"torch refused a write to {refusal.target}" + (f": the {' '.join(owner)}" if owner else ""),
         advice=advice.for_write(refusal.mechanism, stack, module, [method]),
         origin=place_of(_only_origin(suspects, origins)),
         module=module,

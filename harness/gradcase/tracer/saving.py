@@ -76,8 +76,8 @@ class Saving:
         original = context.saved_tensors
 
         def saved_tensors(ctx: Any) -> tuple[Any, ...]:
-            outer, taken = self._thread.taken, []  # type: list[Watched] | None, list[Watched]
-            self._thread.taken = taken
+            taken: list[Watched] = []
+            outer, self._thread.taken = self._thread.taken, taken
             try:
                 tensors = original.__get__(ctx)
             finally:

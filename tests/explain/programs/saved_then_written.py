@@ -558,3 +558,15 @@ def second_order():
     (gradient,) = torch.autograd.grad((x * scale).sin().sum(), x, create_graph=True)
     scale += 1  # written: saved-input
     gradient.sum().backward()
+
+
+def inside_a_compiled_function():
+    """from 2.4"""
+
+    def bump(tensor):
+        return tensor.add_(1) * 2
+
+    scale = torch.ones(4, 4)
+    y = _leaf() * scale
+    torch.compile(bump, backend="aot_eager")(scale)  # written: saved-input
+    y.sum().backward()
