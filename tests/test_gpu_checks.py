@@ -2,9 +2,10 @@
 
 import json
 import os
+import subprocess
 
 import pytest
-from support import ROOT, fake_gpu, gradcase, verdicts_of
+from support import ROOT, fake_gpu, gradcase, verdicts_of, write_case
 
 from gradcase.cases.corpus import load_corpus
 from gradcase.environments import gpu
@@ -77,3 +78,20 @@ def test_a_cpu_build_never_answers_for_a_gpu(checkout, tmp_path):
 def test_cuda_cells_never_fork():
     for case in load_corpus(ROOT / "cases"):
         assert not make_task(case, "full", "repro", "cuda", path="").fork
+
+
+def test_plain_torch_levels_keep_their_tensors_on_the_given_device(tmp_path):
+    careless = write_case(tmp_path, "careless", fix="y = y + torch.ones(8)")
+    words = [
+        f"{case.path}:{function}"
+        for case in load_corpus(ROOT / "cases")
+        for name, level in case.levels.items()
+        for role in ("repro", "fix", "reference")
+        if not level.requirements("repro") and (function := case.function(name, role))
+    ]
+    python = pinned_python("2.13")
+    command = [python.executable, ROOT / "tests/on_meta_device.py", f"{careless}:fix", *words]
+    printed = subprocess.check_output(command, env=python.variables, cwd=tmp_path, text=True)
+    outcomes = json.loads(printed.splitlines()[-1])
+    assert [word for word, outcome in outcomes.items() if outcome.startswith("mixed")] == [f"{careless}:fix"]
+    assert list(outcomes.values()).count("finished") > len(words) / 2

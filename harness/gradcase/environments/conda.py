@@ -38,7 +38,7 @@ def install(
         cache_dir=cache,
         execute_link_scripts=False,
         client=rattler.Client.default_client(),
-        reporter=_Progress(advance),
+        reporter=_Progress(advance),  # type: ignore[abstract]  # the other callbacks do nothing
     )
     try:
         asyncio.run(installing)

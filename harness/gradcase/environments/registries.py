@@ -37,8 +37,8 @@ def pypi_index() -> str | None:
             if defaults or "index-url" in uv:
                 return str(defaults[0] if defaults else uv["index-url"])
         pip = configparser.RawConfigParser()
-        files = ["/etc/pip.conf", Path.home() / ".pip" / "pip.conf", config / "pip" / "pip.conf"]
-        pip.read([*files, os.environ.get("PIP_CONFIG_FILE", os.devnull)], encoding="utf-8-sig")
+        files = [Path("/etc/pip.conf"), Path.home() / ".pip" / "pip.conf", config / "pip" / "pip.conf"]
+        pip.read([*files, Path(os.environ.get("PIP_CONFIG_FILE", os.devnull))], encoding="utf-8-sig")
     except (tomli.TOMLDecodeError, configparser.Error, UnicodeDecodeError) as error:
         raise SetupError(
             f"Your uv.toml or pip.conf cannot be read: {error}.", "Mend it, or set UV_DEFAULT_INDEX."

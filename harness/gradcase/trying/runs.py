@@ -103,7 +103,7 @@ def run_script(
     mark = uuid.uuid4().hex
     search_path = [
         environment.visible(PACKAGE / "worker" / "script_hook"),
-        overlay and environment.libraries(overlay),
+        environment.libraries(overlay) if overlay else None,
     ]
     variables = {
         "GRADCASE_MARK": mark,

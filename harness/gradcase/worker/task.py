@@ -40,7 +40,7 @@ def run(task: dict[str, Any], channel: int) -> None:
     sys.stdout.flush()
     isolation.send(channel, {**report, "versions": provenance.versions(task["distributions"])})
     # Last, and apart: tracing switches torch's own check off, so no verdict may come from it.
-    if task["explain"] and (report.get("failure") or report.get("problems")):
+    if task["explain"] and any(map(report.get, ("failure", "problems", "failed_check"))):
         isolation.send(channel, {"lines": _explain(task, module)})
 
 
