@@ -125,7 +125,7 @@ def _stack_of(
 
 
 def _runs_a_graph(frame: FrameType, line: int | None) -> bool:
-    """torch.compile gives its call of a whole compiled graph the function's first line, which wrote nothing."""
+    """torch.compile files its call of a compiled graph under the first line, which wrote nothing."""
     code = frame.f_code
     return (line or frame.f_lineno) == code.co_firstlineno and "__compiled_fn" in "".join(code.co_names)
 
