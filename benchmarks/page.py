@@ -10,9 +10,8 @@ import shutil
 import statistics
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -64,6 +63,7 @@ def large_matrix(workspace: Workspace) -> Matrix:
             for level in case.levels:
                 row = cells[case.name, level]
                 nearest = replace(row[releases.nearest(torch, list(row))], torch=torch)
+                nearest = replace(nearest, case_digest=case.digest, lock_digest=None)  # not stale
                 renamed = msgspec.json.encode(nearest).replace(case.name.encode(), name.encode())
                 yield msgspec.json.decode(renamed, type=Cell)
 
@@ -78,16 +78,49 @@ def renamed_case(case: Case, name: str) -> Case:
     return replace(case, name=name, path=case.path.with_name(f"{name}.py"))
 
 
-def one_visit(browser: Browser, address: str, paste: str) -> Iterator[tuple[str, float]]:
+class Timing(NamedTuple):
+    action: str
+    elapsed_ms: float
+    cpu_ms: float
+    """Of the page's main thread. Other work on the machine changes it far less than the elapsed time."""
+
+
+def one_visit(browser: Browser, address: str, paste: str) -> Iterator[Timing]:
     page = browser.new_page(viewport={"width": 1440, "height": 900})
+    tools = page.context.new_cdp_session(page)
+    tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def cpu_ms() -> float:
+        metrics = tools.send("Performance.getMetrics")["metrics"]
+        return next(1000 * float(metric["value"]) for metric in metrics if metric["name"] == "TaskDuration")
+
+    def timed(action: str, selector: str, value: str | bool) -> Timing:
+        page.wait_for_timeout(300)  # for the work that the last action put off
+        before = cpu_ms()
+        return Timing(action, page.evaluate(SET_FIELD, [selector, value]), cpu_ms() - before)
+
     page.goto(address)
-    yield OPENING, page.evaluate(PAINTED)
+    yield Timing(OPENING, page.evaluate(PAINTED), cpu_ms())
     for action, (selector, value) in FILTERS.items():
-        yield action, page.evaluate(SET_FIELD, [selector, value])
-        yield "filter cleared", page.evaluate(SET_FIELD, [selector, ""])
+        yield timed(action, selector, value)
+        yield timed("filter cleared", selector, "")
     page.click("#tabs a[href='#view=search']")
-    yield "rank a pasted traceback", page.evaluate(SET_FIELD, ["#error", paste])
+    yield timed("rank a pasted traceback", "#error", paste)
     page.close()
+
+
+def print_table(heading: str, timings: list[Timing]) -> bool:
+    """Says whether every median is within its budget."""
+    print(f"| {heading} | elapsed, median | slowest | CPU, median | budget |")
+    print("| --- | --: | --: | --: | --: |")
+    within = True
+    for action in dict.fromkeys(timing.action for timing in timings):
+        _, elapsed, cpu = zip(*(timing for timing in timings if timing.action == action))
+        budget = next((limit for start, limit in BUDGETS_MS.items() if action.startswith(start)), None)
+        within &= budget is None or statistics.median(elapsed) <= budget
+        figures = (statistics.median(elapsed), max(elapsed), statistics.median(cpu), budget)
+        print(f"| {action} |", *("|" if figure is None else f"{figure:.0f} ms |" for figure in figures))
+    return within
 
 
 def main() -> int:
@@ -100,27 +133,13 @@ def main() -> int:
         entry.cell.details["repro"] for case in matrix.cases for entry in matrix.bug_entries(case, "full")
     )
     paste = next(detail.traceback for detail in failures if detail.traceback)
-    timings: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        started = time.perf_counter()
         write_reports(matrix, Path(folder), workspace)
-        timings["write the four reports (once)"] = [(time.perf_counter() - started) * 1000]
         index = Path(folder, "index.html")
-        megabytes = index.stat().st_size / 1e6
+        size = f"{CASES} cases by {len(matrix.columns)} releases ({index.stat().st_size / 1e6:.1f} MB)"
         browser = playwright.chromium.launch(executable_path=chromium)
-        for _ in range(RUNS):
-            for action, milliseconds in one_visit(browser, index.as_uri(), paste):
-                timings.setdefault(action, []).append(milliseconds)
-    size = f"{CASES} cases by {len(matrix.columns)} releases ({megabytes:.1f} MB)"
-    print(f"| {size} | median | slowest | budget |")
-    print("| --- | --: | --: | --: |")
-    missed = False
-    for action, times in timings.items():
-        budget = next((limit for start, limit in BUDGETS_MS.items() if action.startswith(start)), None)
-        median = statistics.median(times)
-        missed |= budget is not None and median > budget
-        print(f"| {action} | {median:.0f} ms | {max(times):.0f} ms | {f'{budget} ms' if budget else ''} |")
-    return int(missed)
+        timings = [timing for _ in range(RUNS) for timing in one_visit(browser, index.as_uri(), paste)]
+    return 0 if print_table(size, timings) else 1
 
 
 if __name__ == "__main__":

@@ -52,8 +52,8 @@ def test_cells_give_both_verdicts_in_words_and_signs(visit):
     assert labels(page, "mask_sum")[0] == "torch 1.9.1: repro not-run, fix not-run"
     assert all(label.endswith("stale") for label in labels(page, "quiet_alias"))
     assert labels(page, "hostile_text")[0].endswith("fix error, not as declared")
-    signs = "cell => ['::before', '::after'].map(part => getComputedStyle(cell, part).content)"
-    assert cells(page, "hostile_text").first.evaluate(signs) == ['"✕"', '"!"']
+    assert cells(page, "pyramid_iadd").all_text_contents()[:4] == ["✓✓", "✕✓", "✕✓", "–"]
+    assert cells(page, "hostile_text").first.text_content() == "✕!"
 
 
 def test_the_gpu_view_shows_every_cell_as_not_run(visit):

@@ -40,7 +40,7 @@ STORIES = {
         "ok . bug bug",
         None,
         {},
-        [("2.5", "breaks", "torch", ["or earlier: the last answer before is 1.9"])],
+        [("2.5", "breaks", "torch", ["perhaps earlier: no answer since 1.9"])],
     ),
     "a first answer is no flip": ("n/a error bug bug", None, {}, []),
 }

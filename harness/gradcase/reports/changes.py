@@ -97,7 +97,7 @@ def _origin(matrix: Matrix, case: Case, flip: Flip, device: Device) -> str:
 def _notes(matrix: Matrix, case: Case, level: LevelName, flip: Flip, device: Device) -> Iterator[str]:
     between = matrix.columns[matrix.columns.index(flip.before) + 1 : matrix.columns.index(flip.after)]
     if any(not column.own for column in between):
-        yield f"or earlier: the last answer before is {flip.before.label}"
+        yield f"perhaps earlier: no answer since {flip.before.label}"
     entries = [matrix.entry(case, level, column, device) for column in (flip.before, flip.after)]
     if any(entry and entry.stale for entry in entries):
         yield "stale"

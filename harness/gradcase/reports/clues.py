@@ -10,7 +10,7 @@ Sort = Literal["error", "case file", "operator", "versions", "tensor", "library"
 
 # The most that one sort can add, so that a deep stack of frames cannot outvote the message.
 CEILINGS: dict[Sort, int] = {
-    "error": 60,
+    "error": 120,
     "case file": 1000,
     "operator": 30,
     "versions": 20,

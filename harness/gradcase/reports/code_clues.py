@@ -19,12 +19,12 @@ _PLUMBING = re.compile(
 _COMMON_WORDS = """
     about add adds after again all also and any are args autograd back backward been before between both but
     call called calls can cannot code cuda data does each error every false file first fix for forward from
-    function get gets given grad gradient gradients has have in-place init inner inplace input inputs into its
-    last lib line loss main model models module modules most new none not numpy once one only onto operation
-    other out output outputs over own packages path place python pytorch recent relu require requires result
-    return run runs same saved second self site tensor tensors than that the their them then they this through
-    torch train training true two under use used uses variable version view was what when where which while
-    with without wrapped wrapper writes
+    function get gets given grad gradient gradients has have in-place init inner inplace input inputs into
+    its last lib line loss main model models module modules most new no_grad none not numpy once one only
+    onto operation other out output outputs over own packages path place python pytorch recent relu require
+    requires result return run runs same saved second self site tensor tensors than that the their them then
+    they this through torch train training true two under use used uses variable version view was what when
+    where which while with without wrapped wrapper writes
 """
 _COMMON = frozenset(map(squash, _COMMON_WORDS.split()))
 _SHORTEST_LINE = 16

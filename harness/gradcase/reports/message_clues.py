@@ -13,6 +13,8 @@ from gradcase.reports.pasted import squash
 _KINDS = {
     "a saved tensor was overwritten": r"modifiedbyaninplaceoperation|isatversion[0-9]+expectedversion",
     "a protected view was written": r"isaviewand(?:isbeing|itsbase)|aviewwascreatedin|returnsmultipleviews",
+    "the write was to the view itself": r"andisbeingmodifiedinplace",
+    "the write was to its base or a sibling": r"itsbaseoranotherviewofitsbase",
     "the view was made under no_grad": r"aviewwascreatedinnogradmode",
     "the view is one of several outputs": r"functionthatreturnsmultipleviews",
     "the view comes from a hook or a custom Function": r"viewwascreatedinsideacustomfunction",
@@ -70,9 +72,11 @@ def _read(message: str) -> Iterator[Clue]:
         yield Clue("operator", "none, as for a parameter or a buffer", 12, "tensor[0-9,]*isatversion", True)
     if versions := re.search(r"is at version (\d+); expected version (\d+)", message):
         label = f"{versions[1]} where {versions[2]} was expected"
-        yield Clue("versions", label, 15, squash(versions[0]) + "(?![0-9])", True)
-        if versions[2] != "0":
-            yield Clue("versions", "also written before it was saved", 8, "expectedversion[1-9]", True)
+        # A parameter's or a buffer's count depends on how long the program has run.
+        is_fresh = versions[2] == "0"
+        yield Clue("versions", label, 15 if is_fresh else 4, squash(versions[0]) + "(?![0-9])", True)
+        if not is_fresh:
+            yield Clue("versions", "also written before it was saved", 12, "expectedversion[1-9]", True)
     if tensor := re.search(r"(\w+)Tensor \[(\d[\d, ]*)\]\]", message):
         commas = tensor[2].count(",")
         shape = f"tensor[0-9]+(?:,[0-9]+){{{commas}}}{_AFTER_SHAPE}"

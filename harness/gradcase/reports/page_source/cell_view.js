@@ -18,8 +18,7 @@ function versionList(versions = {}) {
 }
 
 function sideView(outcome, side) {
-  const detail = data.pool[outcome.details[side]] ?? { traceback: [] };
-  const traceback = detail.traceback.map((line) => data.pool[line]).join("\n");
+  const detail = data.pool[outcome.details[side]] ?? {};
   const message = data.pool[detail.message];
   return element(
     "section",
@@ -27,21 +26,27 @@ function sideView(outcome, side) {
     element("h3", {}, side === "repro" ? "Repro " : "Fix ", verdictTag(outcome[side])),
     facts([
       ["Verdict", data.meanings[outcome[side]]],
-      ["Found", detail.why !== outcome.reason && detail.why],
+      ["Found", detail.why],
       ["Proof", PROOFS[detail.proof]?.[side] ?? detail.proof],
       ["Raised in", detail.phase],
       ["With", versionList(detail.versions)],
     ]),
     message && codeBlock("wrapped", message),
     side === "repro" && linesView(outcome),
-    traceback &&
-      element("details", { open: "open" }, element("summary", {}, "Traceback"), codeBlock("wrapped", traceback)),
   );
 }
 
-function cellNotices({ reason, stale, declared }) {
+function tracebackViews(outcome) {
+  return Object.entries(outcome.details).map(([side, detail]) => {
+    const text = data.pool[detail].traceback.map((line) => data.pool[line]).join("\n");
+    return text && element("section", {}, element("h3", {}, `Traceback of the ${side}`), codeBlock("wrapped", text));
+  });
+}
+
+function cellNotices({ reason, stale, declared, details }) {
+  const isSaidBelow = Object.values(details).some((detail) => data.pool[detail].why === reason);
   const notices = [
-    reason,
+    !isSaidBelow && reason,
     stale && "Stale: the case or its lock has changed since this cell was run.",
     declared && `Not as declared: the case expects repro ${declared.repro}, fix ${declared.fix}.`,
   ];
@@ -53,7 +58,7 @@ function rerunView([, provenance, command]) {
     "section",
     {},
     element("div", { class: "bar" }, element("h3", {}, "Run it again"), copyButton("Copy command", command)),
-    codeBlock("wrapped command", command),
+    codeBlock("wrapped", command),
     facts([["Recorded with", versionList(data.pool[provenance])]]),
   );
 }
@@ -68,7 +73,7 @@ function cellView(bugCase, level, columnIndex) {
     releaseStrip(bugCase, level, columnIndex),
     cellNotices(outcome),
     recorded
-      ? [rerunView(recorded), sideView(outcome, "repro"), sideView(outcome, "fix")]
+      ? [sideView(outcome, "repro"), sideView(outcome, "fix"), rerunView(recorded), tracebackViews(outcome)]
       : element("p", { class: "notice" }, `Not run: ${data.meanings["not-run"]}.`),
   ];
 }

@@ -5,21 +5,15 @@ function toneOf(verdict) {
   return data.unanswered.includes(verdict) ? "blank" : "other";
 }
 
-function cellLook(outcome, flip) {
+function cellElement(tagName, outcome, flip, attributes) {
   const { repro, fix } = outcome;
-  const ranNothing = repro === fix && data.unanswered.includes(repro);
-  const classes = [
-    toneOf(repro),
-    !ranNothing && fix !== "ok" && "unfixed",
-    flip && "flip",
-    outcome.stale && "stale",
-    outcome.declared && "surprise",
-  ];
-  return {
-    class: `cell ${classes.filter(Boolean).join(" ")}`,
-    "data-repro": data.signs[repro],
-    "data-fix": !ranNothing && data.signs[fix],
-  };
+  const marks = [toneOf(repro), flip && "flip", outcome.stale && "stale", outcome.declared && "surprise"];
+  const cell = element(tagName, { class: `cell ${marks.filter(Boolean).join(" ")}`, ...attributes });
+  cell.append(data.signs[repro]);
+  if (fix !== repro || !data.unanswered.includes(fix)) {
+    cell.append(element("span", { class: fix !== "ok" && "unfixed" }, data.signs[fix]));
+  }
+  return cell;
 }
 
 function cellsOf(bugCase, level, attributes) {
@@ -32,7 +26,7 @@ function cellsOf(bugCase, level, attributes) {
     const words = [`torch ${column.id}: repro ${outcome.repro}`, `fix ${outcome.fix}`, ...remarks];
     const title = words.filter(Boolean).join(", ");
     const href = `${rowLink}&torch=${encodeURIComponent(column.id)}`;
-    return element("a", { href, title, "aria-label": title, ...cellLook(outcome, flip), ...attributes });
+    return cellElement("a", outcome, flip, { href, title, "aria-label": title, ...attributes });
   });
 }
 
@@ -42,7 +36,7 @@ function verdictTag(verdict) {
 
 function drawLegend() {
   const sample = (words, outcome, flip) =>
-    element("li", {}, element("span", { ...cellLook(outcome, flip), "aria-hidden": "true" }), words);
+    element("li", {}, cellElement("span", outcome, flip, { "aria-hidden": "true" }), words);
   const healthy = { repro: "ok", fix: "ok" };
   const meanings = Object.entries(data.meanings).map(([verdict, meaning]) => [verdictTag(verdict), meaning]);
   fill(

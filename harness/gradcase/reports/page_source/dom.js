@@ -8,7 +8,7 @@ function element(tag, attributes, ...children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (value) made.setAttribute(name, value);
   }
-  made.append(...children.flat(Infinity).filter(Boolean));
+  if (children.length) made.append(...children.flat(Infinity).filter(Boolean));
   return made;
 }
 

@@ -3,9 +3,10 @@
 const GRID_BATCH = 50;
 const grid = byId("grid");
 const gridGroups = new Map();
-const gridEnd = new IntersectionObserver((seen) => seen.at(-1).isIntersecting && drawNextBatch(), {
-  rootMargin: "100%",
-});
+const gridEnd = new IntersectionObserver(
+  (seen) => seen.at(-1).isIntersecting && drawFirstCases(grid.childElementCount + GRID_BATCH),
+  { rootMargin: "100%" },
+);
 let gridCases = [];
 let gridDevice = null;
 
@@ -46,23 +47,37 @@ function gridGroup(bugCase) {
   );
 }
 
-function drawNextBatch() {
-  gridEnd.disconnect();
-  const drawn = grid.childElementCount - 1;
-  for (const bugCase of gridCases.slice(drawn, drawn + GRID_BATCH)) {
-    if (!gridGroups.has(bugCase)) gridGroups.set(bugCase, gridGroup(bugCase));
-    grid.append(gridGroups.get(bugCase));
+function groupOf(bugCase) {
+  if (!gridGroups.has(bugCase)) gridGroups.set(bugCase, gridGroup(bugCase));
+  return gridGroups.get(bugCase);
+}
+
+/** Groups that stay are not touched, so the browser keeps their layout. */
+function drawFirstCases(count) {
+  const wanted = new Set(gridCases.slice(0, count).map(groupOf));
+  const [header, ...drawn] = grid.children;
+  for (const group of drawn) if (!wanted.has(group)) group.remove();
+  let previous = header;
+  for (const group of wanted) {
+    if (!group.isConnected) previous.after(group);
+    previous = group;
   }
-  if (drawn + GRID_BATCH < gridCases.length) gridEnd.observe(grid.lastElementChild);
+  gridEnd.disconnect();
+  if (count < gridCases.length) gridEnd.observe(previous);
 }
 
 function showGrid(shown) {
   const isAsDrawn = shown.size === gridCases.length && gridCases.every((bugCase) => shown.has(bugCase));
   if (isAsDrawn && gridDevice === state.device) return;
-  if (gridDevice !== state.device) gridGroups.clear();
+  if (gridDevice !== state.device) {
+    gridGroups.clear();
+    fill(grid, gridHeader());
+  }
   [gridCases, gridDevice] = [[...shown], state.device];
-  fill(grid, gridHeader());
-  drawNextBatch();
+  drawFirstCases(GRID_BATCH);
+  // The first screenful is painted alone, which keeps typing in the filter quick.
+  grid.classList.add("fresh");
+  requestAnimationFrame(() => setTimeout(() => grid.classList.remove("fresh")));
   byId("no-cases").hidden = shown.size > 0;
   keepGridReachable();
 }

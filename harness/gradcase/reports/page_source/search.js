@@ -8,13 +8,13 @@ function setUpSearch() {
 
 function matchItem({ bugCase, reasons }) {
   const affected = bugCase.levels.map(
-    (level) => `${resultsOf(level, data.mainDevice).affected} ${levelTitle(level).toLowerCase()}`,
+    (level) => `${levelTitle(level).toLowerCase()}: ${resultsOf(level, data.mainDevice).affected}`,
   );
   return element(
     "li",
     { "data-case": bugCase.name },
     caseLink(bugCase),
-    element("small", {}, `${bugCase.library} · affects ${affected.join("; ")}`),
+    element("small", {}, `${bugCase.library} · releases affected ${affected.join(" · ")}`),
     facts([
       ["Fix", prose(bugCase.fixInWords)],
       ["Why", reasons.map((reason) => tag(reason, "reason"))],
