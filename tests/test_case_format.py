@@ -103,3 +103,9 @@ def test_a_range_compares_only_the_numbers(version, low, high, suffix):
     bounds = ">={}.{}.{}, <{}.{}.{}".format(*low, *high)
     assert re.match(releases.RANGE_PATTERN, bounds)
     assert releases.in_range("{}.{}.{}".format(*version) + suffix, bounds) == (low <= version < high)
+
+
+def test_a_terminal_without_unicode_still_gets_its_answer():
+    finished = gradcase("show", "threedetr_dropout", env={"PYTHONIOENCODING": "ascii"})
+    assert finished.returncode == 0
+    assert "1.10?2." in finished.stdout
