@@ -11,10 +11,10 @@
 # [tool.gradcase.full]
 # pypi = ["titans-pytorch==0.5.5"]
 # without = ["ninja"]
-# needs = ["torch.nn.RMSNorm"]
+# needs = ["torch.utils._pytree.is_structseq_instance"]
 # error = { type = "RuntimeError", match = "more than one element of the written-to tensor refers to a single memory location", phase = "forward" }
 # expect = [
-#   { torch = "<2.4", repro = "n/a", fix = "n/a", reason = "the memory uses nn.RMSNorm, which came in torch 2.4" },
+#   { torch = "<2.8", repro = "n/a", fix = "n/a", reason = "titans-pytorch asks for torch 2.8, and its dependency tensordict imports a helper that came then" },
 #   { device = "cuda", reason = "moving the module to a GPU gives each head its own copy" },
 #   { repro = "bug" },
 # ]

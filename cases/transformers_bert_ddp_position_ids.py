@@ -22,7 +22,7 @@
 """BERT keeps its position ids in a buffer, and the position embedding saves a slice of it for the backward
 pass. `DistributedDataParallel` copies rank 0's buffers over everyone's at the start of each forward. When
 one loss needs two forwards, as with sentence pairs, the second copy counts as a write to the saved ids,
-though no value changes. One rank is enough to show it.
+though no value changes. One rank is enough to show it. From torch 2.12, the same code passes.
 
 Fix: pass `broadcast_buffers=False`, which is safe here because the buffer is a constant. Making BERT's own
 `+=` out of place does not help: the tensor in the message holds integers.
