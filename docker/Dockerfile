@@ -3,6 +3,7 @@
 ARG BASE=debian:bookworm-slim
 
 FROM ${BASE} AS system
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # The host's certificate authorities, for a proxy that has its own. The file may be empty.
 COPY authorities.crt /usr/local/share/gradcase/
 # torch.compile needs a C++ compiler.
@@ -26,4 +27,3 @@ RUN . /build/mirrors.sh && cd /build \
 
 FROM system
 COPY --from=installer /opt/gradcase/envs /opt/gradcase/envs
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -41,6 +41,7 @@ class Recipe:
         flags = ["--tag", tag, "--force-rm", "--build-arg", f"BASE={self.base}", *engine.platform_flags]
         flags += [f"--build-arg={name}" for name in _PROXY_SETTINGS if os.environ.get(name)]
         flags += ["--network=host"] if sys.platform == "linux" else []  # a proxy may listen on localhost
+        flags += ["--layers=false"] if engine.is_podman else []  # it takes minutes to save each large one
         with tempfile.TemporaryDirectory(prefix="gradcase-") as context:
             self._fill(Path(context), column, overlays)
             built = engine.call("build", *flags, context)
