@@ -61,6 +61,7 @@ class LineTracer:
         self._functions: dict[int, _Function] = {}  # by identity: hashing a code object is slow
         self._binding: dict[int, tuple[FrameType, int, list[str]]] = {}  # by thread
         self._calls: dict[FrameType, Call] = {}
+        self._worn: set[tuple[int, int]] = set()  # lines of hot loops, which get the shortest path
         self._running = True
 
     def enter_thread(self) -> bool:
@@ -92,6 +93,7 @@ class LineTracer:
 
     def refresh(self) -> None:
         """Treat every line as new again."""
+        self._worn.clear()
         for function in list(self._functions.values()):
             function.runs.clear()
             function.runs_while_saved.clear()
@@ -173,6 +175,10 @@ class LineTracer:
             return
         watchlist = self._watchlist
         thread = threading.get_ident()
+        if event == "line" and (id(frame.f_code), frame.f_lineno) in self._worn:
+            is_wanted = watchlist.turns.get(thread) or watchlist.doubted or thread in self._binding
+            if watchlist.alive and not is_wanted:
+                return
         if thread in self._binding and self._binding[thread][0] is frame:
             self._origins.note_variables(*self._binding.pop(thread))
         elif _LOCALS_GO_STALE and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
@@ -194,7 +200,10 @@ class LineTracer:
             self._binding[thread] = (frame, line, function.assigned_names[line])
         if self._watchlist.alive:
             function.runs_while_saved[line] = function.runs_while_saved.get(line, 0) + 1
-            return self._turn(frame, function)
+            turn = self._turn(frame, function)
+            if turn is None and runs > _HOT_RUNS:
+                self._worn.add((id(frame.f_code), line))
+            return turn
         if runs > _HOT_RUNS:
             function.is_hot, frame.f_trace_lines = True, False
         return None
