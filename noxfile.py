@@ -14,7 +14,7 @@ RELEASES = list(nox.project.load_toml("locks/columns.toml")["columns"])
 
 
 def install(session: nox.Session, *groups: str) -> None:
-    session.install("-e", ".", *nox.project.dependency_groups(PROJECT, *groups))
+    session.install("-e", ".", *nox.project.dependency_groups(PROJECT, "reports", *groups))
 
 
 @nox.session

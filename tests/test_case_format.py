@@ -81,6 +81,18 @@ def test_bad_usage_names_the_next_step_and_changes_nothing(checkout, words, mess
     assert {path: path.read_bytes() for path in (checkout / "cases").iterdir()} == before
 
 
+def test_imports_come_from_the_code_alone(tmp_path):
+    tail = '''
+        """It fails
+        from release 1.9."""
+        def load():
+            with open("x"):
+                import first.inner, second as other
+    '''
+    imports = read_case(write_case(tmp_path, "case", tail=tail)).imports
+    assert imports[-3:] == ("torch", "first.inner", "second")
+
+
 def test_the_template_runs_as_it_is(checkout):
     assert gradcase("new", "my_bug", cwd=checkout).returncode == 0
     finished = gradcase("run", "my_bug", "--torch", "1.10.2", "--json", cwd=checkout)

@@ -95,7 +95,8 @@ def test_pytest_collects_cases_on_python_3_8(beside_old_torch, founding_checkout
 
     write_case(tmp_path, "a_detached", fix="y = y.detach() + x")
     write_case(tmp_path, "b_right")
-    stopped = call(*pytest_there, "-x", "a_detached.py", "b_right.py", cwd=tmp_path)
+    (tmp_path / "a_bystander.py").write_text('TEXT = """\n# /// script\n# [tool.gradcase]\n"""\n')
+    stopped = call(*pytest_there, "-x", "a_bystander.py", "a_detached.py", "b_right.py", cwd=tmp_path)
     assert "1 failed, 1 passed" in stopped.stdout
     assert "a_detached.py::full-fix" in stopped.stdout
     assert "finite difference" in stopped.stdout

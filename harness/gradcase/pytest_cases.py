@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import tokenize
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Iterator
 
@@ -24,8 +25,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def _is_case(path: Path) -> bool:
     if path.suffix != ".py" or path.name.startswith(("_", "test_")) or path.name == "conftest.py":
         return False
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        return b"\n# [tool.gradcase" in file.read(8192)
+    with contextlib.suppress(OSError, SyntaxError, tokenize.TokenError), path.open("rb") as file:
+        if b"# [tool.gradcase" in file.read(8192):  # it may yet be inside a string
+            file.seek(0)
+            return any(
+                token.string.startswith("# [tool.gradcase") for token in tokenize.tokenize(file.readline)
+            )
     return False
 
 

@@ -69,7 +69,7 @@ class Worker:
                 start_new_session=True,
             )
         except OSError as error:
-            raise _start_failure(str(error)) from None
+            raise self._start_failure(str(error)) from None
         assert self._process.stdin and self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
         self._waiting: dict[int, Future[list[Observation]]] | None = {}
@@ -118,7 +118,7 @@ class Worker:
         self.close()
         if hello.refusal:
             raise SetupError(hello.refusal, "Nothing was run. Use another release, or --device cpu.")
-        raise _start_failure(complaint)
+        raise self._start_failure(complaint)
 
     def _read_replies(self) -> None:
         try:
@@ -133,10 +133,14 @@ class Worker:
                 waiting.set_result([])
             self._replies.close()
 
-
-def _start_failure(complaint: str) -> SetupError:
-    last_line = complaint.strip().rpartition("\n")[2] or "it exited without a word"
-    return SetupError(
-        f"Python could not be started with torch: {last_line}",
-        "The interpreter must be Python 3.8 or newer, and able to `import torch`.",
-    )
+    def _start_failure(self, complaint: str) -> SetupError:
+        last_line = complaint.strip().rpartition("\n")[2] or "it exited without a word"
+        if self._launch.stop_command:
+            return SetupError(
+                f"The container could not be started: {last_line}",
+                "Check that your engine can run containers, and may read the cases' folder.",
+            )
+        return SetupError(
+            f"Python could not be started with torch: {last_line}",
+            "The interpreter must be Python 3.8 or newer, and able to `import torch`.",
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from pathlib import Path
-from typing import Any, Iterator, get_args
+from typing import Any, Iterable, Iterator, get_args
 
 import msgspec
 
@@ -38,7 +38,7 @@ def read_case(path: Path) -> Case:
         meta=metadata,
         docstring=ast.get_docstring(tree) or "",
         names=dict(_definitions(tree)),
-        imports=tuple(dict.fromkeys(re.findall(r"(?m)^\s*(?:import|from) +(\w[\w.]*)", source))),
+        imports=tuple(dict.fromkeys(_imports(tree.body))),
     )
     for field, problem in _problems(case):
         raise InputError(f"{path}: tool.gradcase.{field}: {problem}.", _GUIDE)
@@ -102,6 +102,17 @@ def _definitions(tree: ast.Module) -> Iterator[tuple[str, tuple[int, int]]]:
             yield node.name, lines
         elif isinstance(node, ast.Assign):
             yield from ((target.id, lines) for target in node.targets if isinstance(target, ast.Name))
+
+
+def _imports(statements: Iterable[ast.AST]) -> Iterator[str]:
+    for node in statements:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield node.module
+        # Only the blocks: ast.walk over every expression would slow `list` down.
+        for block in ("body", "orelse", "handlers", "finalbody"):
+            yield from _imports(getattr(node, block, ()))
 
 
 def _problems(case: Case) -> Iterator[tuple[str, str]]:
