@@ -67,6 +67,8 @@ class Lines(Struct, frozen=True):
     write: Optional[Place] = None
     saved: Optional[Place] = None
     between: Optional[Tuple[Place, Place]] = None
+    module: Optional[str] = None
+    """The module that was running at the write."""
 
 
 class Observation(Struct, frozen=True):

@@ -269,3 +269,20 @@ def test_the_pytest_plugin(tmp_path):
     summary = finished.stdout.partition(" gradcase explain ")[2]
     assert "test_model.py:8   y += 1" in summary
     assert "test_model.py:13   y.data.zero_()" in summary
+
+
+def test_a_large_saved_tensor_can_be_checked_from_inside_a_func_transform(tmp_path):
+    program = """\
+        import torch
+        y = torch.ones(20_000, requires_grad=True).exp()
+
+        def loss(weight):
+            doubled = weight * 2
+            return doubled.sum()
+
+        torch.func.vmap(torch.func.grad(loss))(torch.ones(2, 3))
+        y += 1
+        y.sum().backward()
+        """
+    script(tmp_path, program)
+    assert written_lines(explain(tmp_path, "--json", "train.py", release="2.13")) == [9]

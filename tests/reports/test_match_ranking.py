@@ -3,7 +3,7 @@ from hypothesis import given, settings, strategies
 from sample_corpus import version_error
 from sample_pastes import PASTES, UNRELATED, mangled
 
-from gradcase.reports.match import Matcher, nearest_case
+from gradcase.reports.match import Matcher, rank_cases
 from gradcase.reports.pasted import MAX_LENGTH, Paste
 
 
@@ -77,7 +77,7 @@ def test_the_end_of_an_oversized_log_is_read(matcher):
     assert names(matcher.rank("step done\n" * (MAX_LENGTH // 5) + text))[0] == name
 
 
-def test_nearest_case_reads_the_checkout(published, monkeypatch):
+def test_rank_cases_reads_the_checkout(published, monkeypatch):
     monkeypatch.chdir(published.root)
-    assert nearest_case(PASTES["ipython"][0]).name == "padding_rows"
-    assert nearest_case(UNRELATED[0]) is None
+    assert rank_cases(PASTES["ipython"][0])[0].case.name == "padding_rows"
+    assert rank_cases(UNRELATED[0]) == []

@@ -6,7 +6,6 @@ import argparse
 import contextlib
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -16,6 +15,7 @@ from gradcase.cases.corpus import load_corpus
 from gradcase.cases.schema import Case
 from gradcase.cli.arguments import add_json_argument, positive
 from gradcase.cli.output import make_console, print_json
+from gradcase.environments.own import find_python
 from gradcase.errors import InputError, SetupError
 from gradcase.reports.match import rank_cases
 from gradcase.tracer.journal import SETTINGS_VARIABLE, Run, Settings
@@ -98,9 +98,7 @@ def _pinned(release: str) -> tuple[str, dict[str, str]]:
 
 def _own(typed: str | None) -> tuple[str, dict[str, str]]:
     other_ways = "Pass --python EXE for an environment that has torch, or --torch VERSION for a pinned one."
-    path = os.path.expanduser(typed or "")
-    choices = [path, os.path.join(path, "bin", "python")] if typed else ["python", "python3"]
-    python = next(filter(None, map(shutil.which, choices)), None)
+    python = find_python(typed) if typed else find_python("python") or find_python("python3")
     if python is None:
         raise InputError(f"No interpreter {typed or 'python'} was found.", other_ways)
     probe = subprocess.run([python, "-c", _PROBE], stdin=subprocess.DEVNULL, capture_output=True)

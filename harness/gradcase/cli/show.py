@@ -59,6 +59,8 @@ def _describe_level(case: Case, name: LevelName, matrix: Matrix) -> Iterator[str
         places = {"saved at": lines.saved, "written at": lines.write}
         places.update(zip(("written after", "and before"), lines.between or ()))
         yield from (_field(label, _place(place)) for label, place in places.items() if place)
+        if lines.module:
+            yield _field("in module", lines.module)
     for device in ("cpu", "cuda"):
         stretches = _stretches(case, name, matrix, device)
         yield _field(f"{device} repro/fix", "\n".join(stretches))

@@ -12,12 +12,17 @@ from gradcase.errors import InputError, SetupError
 from gradcase.locks.schema import Overlay
 
 
+def find_python(typed: str) -> str | None:
+    """A program's name or path, or an environment's folder."""
+    path = os.path.expanduser(typed)
+    return shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+
+
 class OwnEnvironment:
     def __init__(self, python: str) -> None:
         if os.name != "posix":
             raise SetupError("Cases run on Linux and macOS only.", "Use --backend docker, or WSL.")
-        path = os.path.expanduser(python)
-        found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+        found = find_python(python)
         if not found:
             raise InputError(
                 f"{python} is not a program.", "Give --python the path of an interpreter that has torch."

@@ -58,7 +58,3 @@ def rank_cases(error_text: str) -> list[Match]:
     """The corpus's cases that fit, best first. Of a text over the size limit, the end is read."""
     recorded = read_folder(find_workspace().shipped_results)
     return Matcher(load_corpus(), (cell for file in recorded for cell in file.cells)).rank(error_text)
-
-
-def nearest_case(error_text: str) -> Case | None:
-    return next((match.case for match in rank_cases(error_text)), None)

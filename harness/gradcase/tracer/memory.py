@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import zlib
 from typing import Any, Iterable, Iterator
@@ -16,6 +17,7 @@ _COLUMNS = 1021  # a prime, so that moving rows of any usual length moves values
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PLAIN_DISPATCH = getattr(torch.Tensor, "__torch_dispatch__", None)
 _dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
+_outside_transforms = getattr(torch._C, "_DisableFuncTorch", contextlib.nullcontext)
 
 
 def tensors_in(values: Iterable[Any]) -> Iterator[Any]:
@@ -68,9 +70,9 @@ def fingerprint(tensor: Any) -> int | None:
     is_dense = tensor.is_contiguous() or (tensor.dim() == 2 and tensor.stride() == (1, tensor.size(0)))
     if is_dense and tensor.numel() <= _FEW_ELEMENTS and tensor.device.type == "cpu":
         return _crc(tensor)
-    if not _dispatch_modes():
-        return _crc_of_column_sums(tensor, is_dense)
-    with torch._C._DisableTorchDispatch():  # a FLOP counter, say, must not count the tracer's sums
+    # A FLOP counter, say, must not count the tracer's sums, nor a torch.func transform wrap them.
+    outside_modes = torch._C._DisableTorchDispatch if _dispatch_modes() else contextlib.nullcontext
+    with outside_modes(), _outside_transforms():
         return _crc_of_column_sums(tensor, is_dense)
 
 

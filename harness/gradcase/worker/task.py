@@ -124,4 +124,5 @@ def _explain(task: dict[str, Any], module: types.ModuleType) -> dict[str, Any] |
         return {"file": file, "line": found["line"], "source": found.get("source") or ""}
 
     between = [place(end) for end in finding["between"]] if finding["between"] else None
-    return {"write": place(finding["write"]), "saved": place(finding["saved"]), "between": between}
+    places = {role: place(finding[role]) for role in ("write", "saved")}
+    return {**places, "between": between, "module": finding["module"]}

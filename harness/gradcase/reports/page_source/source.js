@@ -57,6 +57,7 @@ function linesView(outcome) {
   return facts([
     ["Saved at", place(lines.saved)],
     ["Written at", place(lines.write)],
+    ["In module", lines.module && element("code", {}, lines.module)],
     ["Written after", place(lines.between?.[0])],
     ["and before", place(lines.between?.[1])],
   ]);
