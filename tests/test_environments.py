@@ -105,7 +105,7 @@ def test_a_full_disk_is_named(checkout, tmp_path):
 def test_an_environments_life(checkout, private_cache, dead_address):
     env = {"GRADCASE_CACHE": private_cache, **offline(dead_address)}
     assert gradcase(*RUN, cwd=checkout, env=env).returncode == 0
-    (prefix,) = private_cache.glob("envs/torch-1.10.2-*/")
+    (prefix,) = (path.parent for path in private_cache.glob("envs/torch-*/bin"))
     listed = gradcase("envs", env=env).stdout
     assert prefix.name in listed
     assert "GB" in listed

@@ -59,7 +59,7 @@ def test_a_release_is_one_line_and_must_pass_the_smoke_test(checkout, private_ca
     assert json.loads(lock.read_text())["distributions"]["torch"].startswith("1.10.2")
 
     lock.unlink()
-    (prefix,) = private_cache.glob("envs/torch-*/")
+    (prefix,) = (path.parent for path in private_cache.glob("envs/torch-*/bin"))
     (prefix / "lib/python3.8/site-packages/torchvision/_C.so").unlink()
     rotten = gradcase("lock", "--device", "cpu", cwd=checkout, env=env)
     assert (rotten.returncode, lock.exists()) == (3, False)
