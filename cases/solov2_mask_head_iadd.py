@@ -12,6 +12,7 @@
 #
 # [tool.gradcase.full]
 # conda = ["detectron2==0.6"]
+# pypi = ["pillow<10; python_version < '3.11'"]  # for the builds that use Image.LINEAR
 # error = { type = "RuntimeError", match = "output 0 of Relu.* is at version 3; expected version 0", phase = "backward" }
 # expect = [{ torch = ">=1.10", repro = "bug" }]
 #

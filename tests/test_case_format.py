@@ -10,6 +10,7 @@ from support import ROOT, gradcase, verdicts_of, write_case
 from gradcase import releases
 from gradcase.cases.reading import read_case
 from gradcase.errors import InputError
+from gradcase.plan import plan_own_cell
 
 TEMPLATE = (ROOT / "cases/_template.py").read_text()
 
@@ -121,3 +122,9 @@ def test_a_terminal_without_unicode_still_gets_its_answer():
     finished = gradcase("show", "threedetr_dropout", env={"PYTHONIOENCODING": "ascii"})
     assert finished.returncode == 0
     assert "1.10?2." in finished.stdout
+
+
+@pytest.mark.parametrize(("python", "is_met"), [("3.10.4", False), ("3.12.1", True)])
+def test_a_pin_for_another_python_need_not_be_met(tmp_path, python, is_met):
+    case = read_case(write_case(tmp_path, "case", level="""pypi = ["pillow<10; python_version < '3.11'"]"""))
+    assert (not plan_own_cell(case, "full", python, {"pillow": "11.0"}).unavailable) == is_met

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from typing import Mapping, NamedTuple, Sequence
 
-from gradcase import storage
+from gradcase import releases, storage
 from gradcase.cases.schema import SIDES, Case, Device, LevelName, Side
 from gradcase.errors import InputError
 from gradcase.locks.folder import LockFolder
@@ -64,15 +64,18 @@ def plan_cell(case: Case, level: LevelName, column: ColumnLock, locks: LockFolde
     return CellPlan(case, level, *_whole_level(overlays, unavailable), storage.digest(*digests))
 
 
-def plan_own_cell(case: Case, level: LevelName, installed: Mapping[str, str]) -> CellPlan:
+def plan_own_cell(case: Case, level: LevelName, python: str, installed: Mapping[str, str]) -> CellPlan:
     """In a user's own interpreter, where nothing is installed or changed."""
     from packaging.requirements import Requirement
     from packaging.utils import canonicalize_name
 
+    interpreter = {"python_version": releases.minor(python), "python_full_version": python}
     unavailable: dict[Side, str] = {}
     for side in SIDES:
         requirements = case.levels[level].requirements(side)
         for pin in map(Requirement, requirements.conda + requirements.pypi):
+            if pin.marker and not pin.marker.evaluate(interpreter):
+                continue
             version = installed.get(canonicalize_name(pin.name))
             if not version or not pin.specifier.contains(version, prereleases=True):
                 has = f"{pin.name} {version}" if version else f"no {pin.name}"

@@ -47,13 +47,12 @@ class CellCache:
         return None
 
     def put(self, column: ColumnPlan, plan: CellPlan, cell: Cell, provenance: Mapping[str, str]) -> None:
-        """A surprise is never kept, nor is a skip: both may come from a passing state of the machine."""
+        """Neither a surprise nor an undeclared skip is kept: the machine may be different next time."""
         path = self._path(column, plan)
-        skipped = "n/a" in (
-            verdict for side, verdict in cell.verdicts.items() if side not in plan.unavailable
-        )
+        rule = plan.case.levels[plan.level].expected(column.torch, column.device)
+        ran = {side: verdict for side, verdict in cell.verdicts.items() if side not in plan.unavailable}
         with contextlib.suppress(OSError):
-            if cell.as_declared and not (skipped and not plan.case.levels[plan.level].needs):
+            if all(verdict == getattr(rule, side) for side, verdict in ran.items()):
                 storage.write_whole(
                     path, msgspec.json.encode(Cached(self._key(plan), cell, dict(provenance))).decode()
                 )

@@ -20,7 +20,11 @@ def plan_own_column(
     names = sorted({scripts.requirement_name(pin) for each in needed for pin in each.conda + each.pypi})
     with contextlib.closing(Worker(environment, device, distributions=names)) as worker:
         hello = worker.hello
-    cells = [plan_own_cell(case, level, hello.installed) for case in cases for level in case.levels]
+    cells = [
+        plan_own_cell(case, level, hello.provenance["python"], hello.installed)
+        for case in cases
+        for level in case.levels
+    ]
     return ColumnPlan(hello.provenance["torch"], device, None, cells), {
         **environment.provenance,
         **hello.provenance,
