@@ -155,7 +155,8 @@ def test_below_1_10_it_says_what_it_cannot_see(tmp_path):
     finished = explain(tmp_path, "--json", "train.py", release="1.9")
     document = json.loads(finished.stdout)
     (finding,) = document["findings"]
-    assert (finished.returncode, finding["write"], finding["needed"]["line"]) == (1, None, 5)
+    assert (finished.returncode, finding["saved"], finding["needed"]["line"]) == (1, None, 5)
+    assert finding["write"]["line"] == 4
     assert "from 1.10 on" in document["unseen"][0]
 
 

@@ -11,6 +11,9 @@ from scenarios import PROGRAMS, scenarios
 RELEASES = os.environ.get("GRADCASE_TEST_TORCH", "1.9,1.10,1.13,2.13").split(",")
 WITH_HOOKS = [release for release in RELEASES if release not in ("1.7", "1.8", "1.9")]
 FAULTY = scenarios("saved_then_written.py", WITH_HOOKS) + scenarios("refused_writes.py", RELEASES)
+WITHOUT_HOOKS = scenarios("written_without_hooks.py", sorted({*RELEASES} - {*WITH_HOOKS}))
+FAULTY += [scenario for scenario in WITHOUT_HOOKS if scenario.writes]
+UNDECIDED = [scenario for scenario in WITHOUT_HOOKS if not scenario.writes]
 CORRECT = scenarios("correct_training.py", WITH_HOOKS) + scenarios("trainers.py", {"2.13"} & {*RELEASES})
 
 
@@ -31,6 +34,14 @@ def test_names_each_write_once(scenario):
         assert write.advice in finding["advice"]
         assert ".data" not in finding["advice"]
         assert {field: (finding[field] or {}).get("line") for field in scenario.lines} == scenario.lines
+    assert_unchanged(scenario)
+
+
+@pytest.mark.parametrize("scenario", UNDECIDED, ids=str)
+def test_names_no_write_rather_than_a_wrong_one(scenario):
+    (finding,) = scenario.result["findings"]
+    assert "is at version" in finding["error"]
+    assert finding["write"] is None
     assert_unchanged(scenario)
 
 

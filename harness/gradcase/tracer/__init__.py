@@ -9,6 +9,8 @@ Importing it does not import torch, so the host can read and print its findings.
     lines       sees all other writes, by looking at the saved tensors between lines
     diagnosis   turns a changed tensor into a finding; refusals does so for an error at a write
 
+Below torch 1.10 nothing can be recorded as it is saved, and recent_writes works back from the error.
+
 No dispatch mode is used. Releases before 1.13 have none, and with one in force torch picks other
 kernels and stops compiling, which would change the run.
 """

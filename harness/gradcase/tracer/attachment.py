@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 from typing import Any
@@ -13,11 +14,15 @@ from gradcase.tracer.lines import LineTracer
 from gradcase.tracer.origins import Origins
 from gradcase.tracer.passes import Pass, Passes
 from gradcase.tracer.patches import Patches
+from gradcase.tracer.recent_writes import RecentWrites, RecordingLineTracer
 from gradcase.tracer.saving import Saver, Saving
 from gradcase.tracer.session import Session
 from gradcase.tracer.watchlist import Watched, Watchlist
 
-_NO_HOOKS = "saved tensors, which torch shows from 1.10 on: only errors raised at a write are explained"
+_NO_HOOKS = (
+    "saved tensors, which torch shows from 1.10 on: silent changes are missed, and a failed backward "
+    "gets its write only if one recent line fits"
+)
 _NO_CONTENTS = "silent changes, since content checks are off"
 _NO_LINES = "the line of some writes, since a debugger or a coverage tool is tracing"
 _COMPILED = "inside regions compiled by torch.compile"
@@ -34,7 +39,9 @@ class Tracer:
         self._patches = Patches()
         self._origins = Origins()
         self._watchlist = Watchlist(on_first=lambda: self._lines.wake())
-        self._lines: LineTracer = LineTracer(
+        self._recent = None if hook_stack.AVAILABLE else RecentWrites()
+        line_tracer = functools.partial(RecordingLineTracer, self._recent) if self._recent else LineTracer
+        self._lines: LineTracer = line_tracer(
             self._watchlist, self._origins, self.examine, on_compile=lambda: self._admit(_COMPILED)
         )
         self._passes = Passes(self._count_backward, self._check_failed_pass)
@@ -51,6 +58,8 @@ class Tracer:
 
     def start(self) -> None:
         compiling.exempt_tracer()
+        if self._recent:
+            self._recent.install(self._patches)
         methods.install(self._patches, self._watchlist, self._origins, self._explain)
         self._origins.follow_hooks(self._patches)
         self._passes.install(self._patches)
@@ -106,6 +115,8 @@ class Tracer:
             return
         with memory.unobserved():
             finding = refusals.diagnose(error, self._origins, target, method)
+            if finding is not None and self._recent:
+                finding = self._recent.complete(finding)
         if finding is not None:
             setattr(error, _EXPLAINED, True)
             self._report(finding)

@@ -11,7 +11,7 @@ from gradcase.tracer.frames import Site, Stack
 from gradcase.tracer.naming import Names
 from gradcase.tracer.watchlist import Watched, Write
 
-_DDP = os.path.join("torch", "nn", "parallel", "distributed.py")
+DDP_FILE = os.path.join("torch", "nn", "parallel", "distributed.py")
 
 
 def culprit(watched: Watched) -> Write:
@@ -76,7 +76,7 @@ def _range_of(write: Write) -> tuple[Place, Place] | None:
 
 
 def _mechanism(watched: Watched, stack: Stack | None, aliases: Iterable[Watched]) -> str:
-    if stack and stack.in_torch and stack.in_torch.file.endswith(_DDP):
+    if stack and stack.in_torch and stack.in_torch.file.endswith(DDP_FILE):
         return "ddp-buffer"
     if (stack and stack.in_optimizer) or _is_update_by_hand(watched, stack):
         # The same line has saved the new weights, so this graph reaches back into an earlier iteration.

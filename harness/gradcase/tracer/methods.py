@@ -66,7 +66,7 @@ def install(patches: Patches, watchlist: Watchlist, origins: Origins, on_error: 
 
         return share
 
-    for name in _writing_methods():
+    for name in writing_methods():
         patches.replace(torch.Tensor, name, watching(getattr(torch.Tensor, name), name))
     patches.replace(torch.Tensor, "numpy", sharing(torch.Tensor.numpy))
     data = torch.Tensor.data
@@ -74,7 +74,7 @@ def install(patches: Patches, watchlist: Watchlist, origins: Origins, on_error: 
     patches.replace(torch.Tensor, "data", replacement)
 
 
-def _writing_methods() -> list[str]:
+def writing_methods() -> list[str]:
     operators = {"__setitem__", *(f"__i{name}__" for name in _OPERATORS.split())}
     return [
         name

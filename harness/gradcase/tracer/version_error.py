@@ -39,7 +39,7 @@ class VersionError:
 
     def for_change_in(self, watched: Watched) -> RuntimeError:
         tensor = watched.tensor
-        subject = f"[{_type_name(tensor)} {list(tensor.shape)}]"
+        subject = f"[{type_name(tensor)} {list(tensor.shape)}]"
         node = watched.output_of or (tensor.grad_fn and tensor.grad_fn.name())
         if node:
             if "Backward" not in self._sample.partition("is at version")[0]:
@@ -52,7 +52,7 @@ class VersionError:
         )
 
 
-def _type_name(tensor: Any) -> str:
+def type_name(tensor: Any) -> str:
     """torch gives the Python name of its oldest types only, and the C++ name of the others."""
     name = str(tensor.type())
     scalar = name.rpartition(".")[2].replace("Tensor", "")

@@ -3,6 +3,7 @@
 usage: runner.py PROGRAM [FUNCTION ...]
 """
 
+import gc
 import importlib.util
 import inspect
 import json
@@ -41,13 +42,15 @@ def observe(scenario):
 def main(path, *names):
     warnings.simplefilter("ignore")
     load("gradcase", PACKAGE)
-    from gradcase.tracer import trace
+    from gradcase.tracer import hook_stack, trace
 
     program = load("program", path)
     results = {}
     for name, scenario in inspect.getmembers(program, inspect.isfunction):
         if scenario.__module__ == "program" and not name.startswith("_") and (name in names or not names):
             plain = observe(scenario)
+            if not hook_stack.AVAILABLE:
+                gc.collect()  # the plain run's tensors would count as look-alikes with an unseen write
             with trace() as session:
                 traced = observe(scenario)
             results[name] = {

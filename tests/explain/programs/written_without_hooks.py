@@ -1,0 +1,95 @@
+"""Failed backward passes below torch 1.10. Where no line is marked, none may be named."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+_unseen_relu = torch.relu_  # under this name, no line is known to write
+
+
+def _leaf():
+    return torch.randn(4, 4, requires_grad=True)
+
+
+def among_harmless_twins():
+    before, y, after = _leaf() + 1, _leaf() + 1, _leaf() + 1
+    loss = y.sin()
+    before += 1
+    y += 1  # written: saved-output, y = y + 1
+    after += 1
+    (loss + before.sin() + after.sin()).sum().backward()  # needed
+
+
+def tensor_that_python_has_dropped():
+    def scaled(x):
+        mask = torch.ones(4, 4)
+        product = x * mask
+        mask[0] = 0  # written: saved-input
+        mask.mul_(2)
+        return product
+
+    scaled(_leaf()).sum().backward()
+
+
+def out_argument():
+    scale, other = torch.ones(4, 4), torch.ones(4, 4)
+    loss = (_leaf() * scale).sum()
+    torch.add(other, 1, out=other)
+    torch.add(other, 1, out=scale)  # written: saved-input
+    loss.backward()
+
+
+def out_argument_inside_torch():
+    scale = torch.ones(4, 4)
+    loss = (_leaf() * scale).sum()
+    F.normalize(torch.ones(4, 4), out=scale)  # written: saved-input
+    loss.backward()
+
+
+def in_place_module():
+    y = nn.ReLU(inplace=True)(_leaf() + 1)
+    dropout = nn.Dropout(inplace=True)
+    y = dropout(y)  # written: saved-output, inplace=False
+    y.sum().backward()
+
+
+def optimizer_step():
+    layer = nn.Linear(4, 2)
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
+    loss = layer(_leaf()).sum()
+    loss.backward(retain_graph=True)
+    optimizer.step()  # written: step-before-backward
+    loss.backward()
+
+
+def unseen_write_among_harmless_twins():
+    scales, other, viewed = [torch.ones(4, 4)], torch.ones(4, 4), torch.ones(4, 4)
+    loss, row = _leaf() * scales[0], viewed[0]
+    other += 1
+    viewed += 1
+    _unseen_relu(scales.pop())
+    (loss + _leaf() * other + row).sum().backward()
+
+
+def unseen_write_beside_a_twin_in_an_unused_graph():
+    scale, other = torch.ones(4, 4), torch.ones(4, 4)
+    used, _unused = _leaf() * scale, _leaf() * other
+    other += 1
+    _unseen_relu(scale)
+    used.sum().backward()
+
+
+def unseen_write_before_a_seen_one():
+    scale = torch.ones(4, 4)
+    loss = (_leaf() * scale).sum()
+    _unseen_relu(scale)
+    scale += 1
+    loss.backward()
+
+
+def two_suspects():
+    scale, other = torch.ones(4, 4), torch.ones(4, 4)
+    used, _unused = _leaf() * scale, _leaf() * other
+    scale += 1
+    other += 1
+    used.sum().backward()
