@@ -13,6 +13,9 @@ from gradcase.errors import InputError
 
 MAX_BYTES = 1_000_000
 BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#.*\n|[ \t]*\n)+?)# ///[ \t]*$", re.MULTILINE)
+_PLAIN_PIN = re.compile(
+    r"([a-z0-9]+(?:[-_][a-z0-9]+)*)((==|<|>=)\d+(\.\d+)*)?(; python_version (<|>=) '3\.\d+')?"
+)
 
 
 def read_source(path: Path) -> str:
@@ -44,7 +47,9 @@ def script_block(path: Path, source: str) -> dict[str, Any] | None:
 
 def requirement_name(requirement: str) -> str:
     """The normalised package name. Raises ValueError for anything but a name with versions."""
-    from packaging.requirements import Requirement  # slow to import, and `list` seldom needs it
+    if plain := _PLAIN_PIN.fullmatch(requirement):
+        return normalised(plain[1])
+    from packaging.requirements import Requirement  # a tenth of `list`'s time, so only where it is needed
 
     parsed = Requirement(requirement)
     if parsed.url:

@@ -272,18 +272,19 @@ def test_the_pytest_plugin(tmp_path):
     assert "test_model.py:13   y.data.zero_()" in summary
 
 
-def test_a_large_saved_tensor_can_be_checked_from_inside_a_func_transform(tmp_path):
-    program = """\
-        import torch
+@pytest.mark.parametrize(("release", "func"), [("1.13", "functorch"), ("2.13", "torch.func")])
+def test_a_large_saved_tensor_can_be_checked_inside_a_func_transform(tmp_path, release, func):
+    program = f"""\
+        import torch, {func}
         y = torch.ones(20_000, requires_grad=True).exp()
 
         def loss(weight):
             doubled = weight * 2
             return doubled.sum()
 
-        torch.func.vmap(torch.func.grad(loss))(torch.ones(2, 3))
+        {func}.vmap({func}.grad(loss))(torch.ones(2, 3))
         y += 1
         y.sum().backward()
         """
     script(tmp_path, program)
-    assert written_lines(explain(tmp_path, "--json", "train.py", release="2.13")) == [9]
+    assert written_lines(explain(tmp_path, "--json", "train.py", release=release)) == [9]

@@ -191,7 +191,9 @@ class _Run:
                 recorder.write_all()
 
     def _write_reports(self, changed: bool) -> None:
-        if not changed and all((self.folder / name).exists() for name in ("README.md", "index.html")):
+        page = self.folder / "index.html"
+        inputs = (self.workspace.cases, *self.folder.glob("*.json"))  # a case deleted, or results copied in
+        if not changed and page.exists() and all(p.stat().st_mtime <= page.stat().st_mtime for p in inputs):
             return
         from gradcase.reports.publish import write_reports  # slow to import
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from pathlib import Path
 
@@ -19,7 +18,7 @@ class LockFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._corpus = (root.parent / "cases").resolve()
-        self._overlay_locks: dict[Path, OverlayLock | None] = {}
+        self._overlay_locks: dict[tuple[Requirements, Path], OverlayLock | None] = {}
 
     def columns(self) -> Columns:
         path = self.root / "columns.toml"
@@ -58,13 +57,13 @@ class LockFolder:
         return case.path.parent / "gradcase-locks" / shared.name
 
     def overlay_lock(self, requirements: Requirements, case: Case) -> OverlayLock | None:
-        path = self.overlay_path(requirements, case)
-        if path not in self._overlay_locks:
-            self._overlay_locks[path] = storage.read_document(path, OverlayLock) if path.exists() else None
-        return self._overlay_locks[path]
+        key = requirements, case.path
+        if key not in self._overlay_locks:
+            path = self.overlay_path(requirements, case)
+            self._overlay_locks[key] = storage.read_document(path, OverlayLock) if path.exists() else None
+        return self._overlay_locks[key]
 
 
-@functools.lru_cache(maxsize=None)
 def overlay_file_name(requirements: Requirements) -> str:
     label = re.sub(r"[^a-z0-9.]+", "-", str(requirements).lower())[:60].strip("-")
     return f"{label}-{storage.digest(requirements)[:8]}.json"

@@ -37,7 +37,7 @@ class Matrix:
         """Its columns are the pinned releases, run or not, and any others that were recorded."""
         self.cases = list(cases)
         self._locks = locks
-        self._column_locks: dict[Path, ColumnLock | None] = {}
+        self._column_locks: dict[tuple[str, str], ColumnLock | None] = {}
         self.pinned = list(locks.columns().columns)
         columns = {Column(torch) for torch in self.pinned} | {Column(f.torch, f.is_own) for f in files}
         self.columns = sorted(
@@ -99,10 +99,12 @@ class Matrix:
     def _is_stale(self, case: Case, cell: Cell) -> bool:
         if cell.case_digest != case.digest or cell.lock_digest is None:
             return cell.case_digest != case.digest
-        path = self._locks.column_path(cell.torch, cell.device)
-        if path not in self._column_locks:
-            self._column_locks[path] = self._locks.column(cell.torch, cell.device) if path.exists() else None
-        column = self._column_locks[path]
+        key = cell.torch, cell.device
+        if key not in self._column_locks:
+            self._column_locks[key] = (
+                self._locks.column(*key) if self._locks.column_path(*key).exists() else None
+            )
+        column = self._column_locks[key]
         try:
             return (
                 not column or plan_cell(case, cell.level, column, self._locks).lock_digest != cell.lock_digest

@@ -107,11 +107,9 @@ class ColumnRun:
             for plan, side in group.sides
             for seed in self._seeds
         ]
-        imports = (
-            list(dict.fromkeys(name for plan, _ in group.sides for name in plan.case.imports))
-            if overlay
-            else []
-        )
+        # A case that plants a placeholder module must do so before its library is imported.
+        cases = [plan.case for plan, _ in group.sides if overlay and "sys.modules" not in plan.case.source]
+        imports = list(dict.fromkeys(name for case in cases for name in case.imports))
         libraries = environment.libraries(overlay) if overlay else None
         lock = self.column.lock
         if overlay and lock and (overlay.conda or (self._fork and overlay.replaces_part_of(lock))):

@@ -46,13 +46,13 @@ def run_columns(
         run.close()
         on_done(run)
 
-    started: dict[int, Future[SetupError | None]] = {}
+    started: list[Future[SetupError | None]] = []
     finishing = []
     try:
         for index, run in enumerate(runs):
-            error = (started.pop(index, None) or _in_background(functools.partial(start, run))).result()
-            if index + 1 < len(runs) and not one_at_a_time:
-                started[index + 1] = _in_background(functools.partial(start, runs[index + 1]))
+            for upcoming in runs[len(started) : index + (1 if one_at_a_time else 2)]:
+                started.append(_in_background(functools.partial(start, upcoming)))
+            error = started[index].result()
             run.settle_unavailable()
             groups = []
             for group in run.groups:

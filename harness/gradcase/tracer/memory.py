@@ -17,7 +17,6 @@ _COLUMNS = 1021  # a prime, so that moving rows of any usual length moves values
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PLAIN_DISPATCH = getattr(torch.Tensor, "__torch_dispatch__", None)
 _dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
-_outside_transforms = getattr(torch._C, "_DisableFuncTorch", contextlib.nullcontext)
 
 
 def tensors_in(values: Iterable[Any]) -> Iterator[Any]:
@@ -71,9 +70,19 @@ def fingerprint(tensor: Any) -> int | None:
     if is_dense and tensor.numel() <= _FEW_ELEMENTS and tensor.device.type == "cpu":
         return _crc(tensor)
     # A FLOP counter, say, must not count the tracer's sums, nor a torch.func transform wrap them.
-    outside_modes = torch._C._DisableTorchDispatch if _dispatch_modes() else contextlib.nullcontext
-    with outside_modes(), _outside_transforms():
+    with _guard("_DisableTorchDispatch" if _dispatch_modes() else ""), _guard("_DisableFuncTorch"):
         return _crc_of_column_sums(tensor, is_dense)
+
+
+@contextlib.contextmanager
+def _guard(name: str) -> Iterator[None]:
+    """One of torch's guards, if this release has it. Up to 2.0, they hold for as long as they live."""
+    guard = getattr(torch._C, name, contextlib.nullcontext)()
+    with guard if hasattr(guard, "__enter__") else contextlib.nullcontext():
+        try:
+            yield
+        finally:
+            del guard
 
 
 def _crc(tensor: Any, start: int = 0) -> int:
