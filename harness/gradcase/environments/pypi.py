@@ -15,6 +15,8 @@ from gradcase.locks.schema import PypiPackage
 from gradcase.orphans import die_with_parent
 
 WHEEL_PLATFORM = "x86_64-manylinux_2_28"
+# Found once, under the import lock: the search reads sysconfig, whose first use is not thread-safe.
+_UV = uv.find_uv_bin()
 
 
 def run_uv(
@@ -25,7 +27,7 @@ def run_uv(
         for name, text in files.items():
             Path(folder, name).write_text(text, encoding="utf-8")
         finished = subprocess.run(
-            [uv.find_uv_bin(), "--cache-dir", str(cache), "--color", "never", "--quiet", *arguments],
+            [_UV, "--cache-dir", str(cache), "--color", "never", "--quiet", *arguments],
             cwd=folder,
             env=registries.uv_variables(),
             stdin=subprocess.DEVNULL,
