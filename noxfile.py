@@ -45,7 +45,7 @@ def new(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests, on real torch releases."""
     install(session, "tests")
-    session.run("pytest", "--numprocesses=2", "--dist=loadfile", *session.posargs)
+    session.run("pytest", "--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder", *session.posargs)
 
 
 @nox.session

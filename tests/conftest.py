@@ -57,3 +57,8 @@ def pytest_sessionstart(session):
         require_supported_platform()
     except SetupError as error:
         pytest.exit(f"The tests run real pinned releases. {error.cause}")
+
+
+def pytest_collection_modifyitems(items):
+    """Image builds take longest, so they start first and the other tests run beside them."""
+    items.sort(key=lambda item: item.path.name != "test_containers.py")
