@@ -15,13 +15,15 @@ RUN apt="apt-get -qq -o Acquire::https::CaInfo=/usr/local/share/gradcase/authori
 
 # Mirror settings may hold passwords, so they stay in this stage, which is not part of the image.
 FROM system AS installer
-LABEL gradcase.stage=installer
 COPY mirrors.sh requirements.txt /build/
 RUN . /build/mirrors.sh \
  && python3 -m venv /build/venv \
  && /build/venv/bin/pip install --quiet --no-cache-dir -r /build/requirements.txt
 COPY gradcase /build/gradcase
 COPY locked.json /build/
+# So that --prune finds this build's leftovers, and no other's.
+ARG TAG
+LABEL gradcase.installer=${TAG}
 RUN . /build/mirrors.sh && cd /build \
  && venv/bin/python -m gradcase.environments.provision locked.json /opt/gradcase
 

@@ -45,7 +45,10 @@ def test_an_image_gives_the_local_verdicts_and_is_reused(founding_checkout, tmp_
     merged = json.loads(recorded.read_text())
     assert merged["provenance"]["backend"] == "local"
     assert merged["earlier_provenance"]["mmseg_fpn_iadd/full"] == provenance
-    subprocess.run(["docker", "rmi", provenance["image"]], check=True, capture_output=True)
+
+    assert gradcase(*RUN, *IN_DOCKER, "--prune", cwd=founding_checkout, env=env).returncode == 0
+    for wanted in (f"reference={provenance['image']}", f"label=gradcase.installer={provenance['image']}"):
+        assert not subprocess.check_output(["docker", "images", "--all", "--quiet", "--filter", wanted])
 
 
 def test_podman_runs_cases_and_a_strangers_script(checkout, tmp_path):

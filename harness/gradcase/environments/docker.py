@@ -52,8 +52,9 @@ class DockerBackend:
         return Container(self._engine, tag, column, [PACKAGE, *folders], self._device_flags)
 
     def remove(self, column: ColumnLock, overlays: Sequence[Overlay], keep: Sequence[Overlay]) -> None:
-        self._engine.call("rmi", self._recipe.tag(column, overlays))
-        self._engine.call("image", "prune", "--force", "--filter", "label=gradcase.stage=installer")
+        tag = self._recipe.tag(column, overlays)
+        self._engine.call("rmi", tag)
+        self._engine.call("image", "prune", "--force", "--filter", f"label=gradcase.installer={tag}")
 
     def _require_gpu_runtime(self, image: str) -> None:
         def start(*flags: str) -> str | None:

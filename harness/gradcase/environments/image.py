@@ -39,6 +39,7 @@ class Recipe:
     def build(self, engine: Engine, column: ColumnLock, overlays: Sequence[Overlay]) -> None:
         tag = self.tag(column, overlays)
         flags = ["--tag", tag, "--force-rm", "--build-arg", f"BASE={self.base}", *engine.platform_flags]
+        flags += [f"--build-arg=TAG={tag}"]
         flags += [f"--build-arg={name}" for name in _PROXY_SETTINGS if os.environ.get(name)]
         flags += ["--network=host"] if sys.platform == "linux" else []  # a proxy may listen on localhost
         flags += ["--layers=false"] if engine.is_podman else []  # it takes minutes to save each large one
