@@ -42,6 +42,7 @@ def build(device, mask):
     results = []
 
     def step():
+        torch.manual_seed(0)  # the band's width is drawn at random, and may be zero
         results.append(mask(spectrogram))
         return spectrogram
 
