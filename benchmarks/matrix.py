@@ -15,13 +15,16 @@ def main(flags: list[str]) -> None:
         measure(*run)  # installs whatever is missing, so that neither side pays for it
         forked, fresh = measure(*run, "--force"), measure(*run, "--no-fork")
     pairs = list(zip(*(json.loads(side.output)["cells"] for side in (forked, fresh))))
-    differing = [one for one, other in pairs if (one["repro"], one["fix"]) != (other["repro"], other["fix"])]
+    differing = [(one, other) for one, other in pairs if one != other]
     print("| run | seconds |\n| --- | --- |")
     print(f"| a new interpreter for each repro and fix | {fresh.seconds:.0f} |")
     print(f"| forked | {forked.seconds:.0f} |")
     print(
         f"\n{fresh.seconds / forked.seconds:.1f} times faster. {len(differing)} of {len(pairs)} cells differ."
     )
+    for one, other in differing:
+        fields = ", ".join(field for field in one if one[field] != other[field])
+        print(f"- {one['case']} ({one['level']}) on {one['torch']}: {fields}")
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ class ColumnRun:
         preload = []
         if self._fork and len(self.groups) >= _WORTH_PRELOADING:
             # Optimizers and most libraries import these, which takes longer than torch itself.
-            preload = ["torchvision", "gradcase.tracer"]
+            preload = ["torchvision", "gradcase.tracer.attachment"]
             preload += ["torch._dynamo"] if releases.numeric(self.column.torch) >= (2,) else []
         self._shared = self._start_worker(None, preload)
         self.provenance.update({**environment.provenance, **self._shared.hello.provenance})

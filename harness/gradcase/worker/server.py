@@ -9,6 +9,7 @@ import contextlib
 import functools
 import gc
 import importlib
+import inspect
 import json
 import os
 import select
@@ -22,6 +23,7 @@ from gradcase.worker import groups, isolation, provenance, task
 
 
 def main(arguments: list[str]) -> None:
+    _name_import_frames()
     if arguments[0] == "task":
         with open(arguments[1], encoding="utf-8") as file:
             task.run(json.load(file), int(arguments[2]))
@@ -42,6 +44,12 @@ def main(arguments: list[str]) -> None:
     isolation.send(replies, hello)
     _serve(requests, replies)
     os._exit(0)
+
+
+def _name_import_frames() -> None:
+    """Or inspect.stack(), which mmcv calls while it is imported, searches all modules for each such frame."""
+    for module in ("importlib._bootstrap", "importlib._bootstrap_external"):
+        inspect.modulesbyfile[f"<frozen {module}>"] = module
 
 
 def _take_standard_streams() -> tuple[int, int]:
