@@ -70,3 +70,12 @@ def test_a_case_can_ask_for_a_new_interpreter(tmp_path, meta, forked):
     check = f"assert (b'serve' in open('/proc/self/cmdline', 'rb').read().split(bytes(1))) == {forked}"
     case = write_case(tmp_path, "case", meta=meta, fix=f"{check}\ny = y + x")
     assert gradcase("run", case, "--torch", "1.10").returncode == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-fork"]])
+def test_a_cases_libraries_do_not_reach_the_next_case(tmp_path, flags):
+    finds = "import importlib.util; assert bool(importlib.util.find_spec('einops')) == {}\ny = y + x"
+    write_case(tmp_path, "first", level='pypi = ["einops==0.4.1"]', fix=finds.format(True))
+    write_case(tmp_path, "second", fix=finds.format(False))
+    finished = gradcase("run", tmp_path, "--torch", "1.10", "-j", "1", *flags)
+    assert finished.returncode == 0, finished.stdout

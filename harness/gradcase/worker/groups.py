@@ -17,12 +17,6 @@ _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot.py")
 
 def run(group: dict[str, Any], channel: int) -> None:
     """Sends one report for each task, in order."""
-    if group["libraries"]:
-        sys.path.insert(0, group["libraries"])
-        inherited = os.environ.get("PYTHONPATH")
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (group["libraries"], inherited)))
-        if "pkg_resources" in sys.modules:  # it reads sys.path once, when it is imported
-            sys.modules["pkg_resources"].working_set.add_entry(group["libraries"])
     tasks = group["tasks"]
     reports: list[dict[str, Any]] = []
     if group["imports"] and sum(entry["fork"] for entry in tasks) > 1:
@@ -32,10 +26,20 @@ def run(group: dict[str, Any], channel: int) -> None:
         isolation.send(channel, report)
     # If the shared import failed, each task meets that failure, or avoids it, by itself.
     for entry in tasks[len(reports) :]:
-        isolation.send(channel, _run_task(entry))
+        isolation.send(channel, _run_task(entry, group["libraries"]))
+
+
+def _add_libraries(folder: str | None) -> None:
+    """Only ever in a child, since the watcher goes on to other groups."""
+    if folder:
+        sys.path.insert(0, folder)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
+        if "pkg_resources" in sys.modules:  # it reads sys.path once, when it is imported
+            sys.modules["pkg_resources"].working_set.add_entry(folder)
 
 
 def _import_then_run(group: dict[str, Any], channel: int) -> None:
+    _add_libraries(group["libraries"])
     for module in group["imports"]:
         if not group["libraries"] or _is_in(group["libraries"], module):
             importlib.import_module(module)
@@ -49,8 +53,11 @@ def _is_in(folder: str, module: str) -> bool:
     return os.path.isdir(path) or os.path.isfile(f"{path}.py")
 
 
-def _run_task(entry: dict[str, Any]) -> dict[str, Any]:
-    body = functools.partial(task.run if entry["fork"] else _run_in_new_interpreter, entry)
+def _run_task(entry: dict[str, Any], libraries: str | None = None) -> dict[str, Any]:
+    def body(channel: int) -> None:
+        _add_libraries(libraries)
+        (task.run if entry["fork"] else _run_in_new_interpreter)(entry, channel)
+
     ending = isolation.isolate(body, entry["timeout"])
     report: dict[str, Any] = {"output": ending.output}
     for message in ending.messages:

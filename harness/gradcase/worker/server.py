@@ -1,4 +1,4 @@
-"""The worker's main process: imports torch once, then forks for each group of tasks that the host sends.
+"""The worker's main process: imports torch once, then hands each group of tasks to a watcher.
 
 It only ever imports: one backward here would break the children's on torch 1.7 and 1.10.
 """
@@ -6,20 +6,16 @@ It only ever imports: one backward here would break the children's on torch 1.7 
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
 import importlib
 import inspect
 import json
 import os
 import select
-import signal
-import sys
 import traceback
-from typing import Any
 
-from gradcase.orphans import die_with_parent
-from gradcase.worker import groups, isolation, provenance, task
+from gradcase.worker import isolation, provenance, task
+from gradcase.worker.watchers import Watcher
 
 
 def main(arguments: list[str]) -> None:
@@ -62,36 +58,24 @@ def _take_standard_streams() -> tuple[int, int]:
 
 def _serve(requests: int, replies: int) -> None:
     """Until the host closes its end, as it also does by dying."""
-    running: dict[int, tuple[int, int]] = {}
-    received = {requests: b""}
+    watchers: list[Watcher] = []
+    received = b""
     try:
         while True:
-            for descriptor in select.select(list(received), [], [])[0]:
-                chunk = os.read(descriptor, 1 << 20)
-                received[descriptor] += chunk
-                if descriptor == requests:
-                    if not chunk:
-                        return
-                    *lines, received[requests] = received[requests].split(b"\n")
-                    for group in map(json.loads, lines):
-                        pid, channel = isolation.fork(functools.partial(_manage, group))
-                        running[channel], received[channel] = (pid, group["id"]), b""
-                        isolation.private_descriptors.add(channel)
-                elif not chunk:
-                    pid, group_id = running.pop(descriptor)
-                    os.waitpid(pid, 0)
-                    isolation.private_descriptors.remove(descriptor)
-                    os.close(descriptor)
-                    reports = [json.loads(line) for line in received.pop(descriptor).split(b"\n")[:-1]]
-                    isolation.send(replies, {"id": group_id, "reports": reports})
+            readable = select.select([requests, *(watcher.channel for watcher in watchers)], [], [])[0]
+            for watcher in watchers:
+                if watcher.channel in readable and (reply := watcher.read()):
+                    isolation.send(replies, reply)
+            watchers = [watcher for watcher in watchers if watcher.alive]
+            if requests in readable:
+                if not (chunk := os.read(requests, 1 << 20)):
+                    return
+                *lines, received = (received + chunk).split(b"\n")
+                for group in map(json.loads, lines):
+                    if all(watcher.group for watcher in watchers):
+                        watchers.append(Watcher())
+                    next(watcher for watcher in watchers if not watcher.group).take(group)
     finally:
-        for pid, _ in running.values():
-            os.kill(pid, signal.SIGTERM)
-            os.waitpid(pid, 0)
-
-
-def _manage(group: dict[str, Any], channel: int) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    die_with_parent(signal.SIGTERM)
-    with contextlib.suppress(SystemExit):
-        groups.run(group, channel)
+        for watcher in watchers:
+            if watcher.alive:
+                watcher.stop()
