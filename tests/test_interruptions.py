@@ -1,6 +1,8 @@
 """Runs that are stopped, or that meet another run."""
 
+import contextlib
 import json
+import shutil
 import signal
 import subprocess
 import time
@@ -10,6 +12,7 @@ import pytest
 from support import GRADCASE, gradcase, variables, write_case
 
 from gradcase.environments.store import MARKER
+from gradcase.results import files
 
 
 def start(*words, cwd, env=None):
@@ -62,6 +65,20 @@ y += x"""
     again = gradcase(*words, cwd=checkout)
     assert (again.returncode, json.loads(again.stdout)["reused"]) == (0, 1)
     assert recorded(checkout) == {"a_quick", "b_stalls"}
+
+
+def test_a_report_waits_for_a_run_that_is_recording(checkout, tmp_path):
+    words = ["run", "--torch", "1.10"]
+    write_case(checkout / "cases", "recorded_meanwhile")
+    assert gradcase(*words, "threedetr_dropout", cwd=checkout).returncode == 0
+    assert gradcase(*words, "--results", tmp_path / "later", cwd=checkout).returncode == 0
+    with files.exclusive(checkout / "results"):
+        report = start("report", cwd=checkout)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            report.wait(3)
+        shutil.copy(tmp_path / "later/1.10.2-cpu.json", checkout / "results")
+    report.communicate()
+    assert "recorded_meanwhile" in (checkout / "results/matrix.csv").read_text()
 
 
 def test_a_half_built_environment_is_built_again_once_by_two_runs(checkout, private_cache):

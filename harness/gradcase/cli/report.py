@@ -11,7 +11,7 @@ from gradcase.errors import InputError
 from gradcase.locks.folder import LockFolder
 from gradcase.reports.publish import write_reports
 from gradcase.results import files
-from gradcase.results.matrix import Matrix
+from gradcase.results.matrix import load_matrix
 from gradcase.workspace import find_workspace
 
 
@@ -25,16 +25,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     workspace = find_workspace()
     folder = args.results or workspace.results
-    recorded = files.read_folder(folder)
-    if not recorded and not args.results:
-        recorded = files.read_folder(workspace.shipped_results)
-    if not recorded:
+    sources = [folder] if args.results else [folder, workspace.shipped_results]
+    source = next((each for each in sources if files.results_files(each)), None)
+    if not source:
         raise InputError(f"There are no results in {folder}.", "Record some with `gradcase run`.")
     outside = select_cases(args.paths, workspace.cases) if args.paths else []
     cases = {case.name: case for case in (*load_corpus(), *outside)}
-    matrix = Matrix(list(cases.values()), recorded, LockFolder(workspace.locks))
     files.require_writable(folder)
-    write_reports(matrix, folder, workspace)
+    with files.exclusive(folder):
+        matrix = load_matrix(list(cases.values()), source, LockFolder(workspace.locks))
+        write_reports(matrix, folder, workspace)
     if matrix.unknown_cases:
         notice(f"Give the paths of these cases to show them too: {', '.join(matrix.unknown_cases)}")
     notice(f"Wrote {folder / 'index.html'} and the tables beside it.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import tempfile
 from pathlib import Path
-from typing import Mapping, Sequence
+from typing import ContextManager, Mapping, Sequence
 
 import msgspec
 
@@ -40,9 +40,12 @@ def read_file(path: Path) -> ResultsFile | None:
     return storage.read_document(path, ResultsFile) if path.exists() else None
 
 
+def results_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*.json") if re.search(r"-(cpu|cuda)\b", path.name))
+
+
 def read_folder(folder: Path) -> list[ResultsFile]:
-    paths = [path for path in folder.glob("*.json") if re.search(r"-(cpu|cuda)\b", path.name)]
-    return [storage.read_document(path, ResultsFile) for path in sorted(paths)]
+    return [storage.read_document(path, ResultsFile) for path in results_files(folder)]
 
 
 def require_writable(folder: Path) -> None:
@@ -56,13 +59,18 @@ def require_writable(folder: Path) -> None:
         ) from None
 
 
+def exclusive(folder: Path) -> ContextManager[object]:
+    """Held from reading to writing, or a run could put its older view over another run's."""
+    import filelock  # slow to import, and only writers need it
+
+    return filelock.FileLock(folder / ".lock")
+
+
 def record(folder: Path, cells: Sequence[Cell], provenance: Mapping[str, str]) -> bool:
     """Merge one column's cells into its file, and say whether the file changed."""
-    import filelock  # slow to import, and only `run` records
-
     torch, device = cells[0].torch, cells[0].device
     path = results_path(folder, torch, device, own=provenance.get("backend") == "own")
-    with filelock.FileLock(folder / ".lock"):
+    with exclusive(folder):
         old = read_file(path) or ResultsFile(storage.FORMAT, torch, device, dict(provenance), [])
         merged = {_key(cell): (cell, old.provenance_of(cell)) for cell in old.cells}
         latest = (
