@@ -21,6 +21,11 @@ def minor(version: str) -> str:
     return "{}.{}".format(*numeric(version))
 
 
+def span(labels: Sequence[str]) -> str:
+    """Neighbouring releases, by the first and the last."""
+    return labels[0] if len(labels) == 1 else f"{labels[0]}–{labels[-1]}"
+
+
 def in_range(version: str, bounds: str) -> bool:
     """`bounds` fits RANGE_PATTERN, as `>=1.10,<2.1` does."""
     release = numeric(version)

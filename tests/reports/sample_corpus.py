@@ -3,6 +3,8 @@
 import json
 import shutil
 
+from msgspec.structs import replace
+
 from gradcase.cases.corpus import load_corpus
 from gradcase.locks.folder import LockFolder
 from gradcase.observations import Lines, Place
@@ -94,6 +96,10 @@ class Sample:
                     found = {"backend": "local", "torch": torch, "torchvision": TORCHVISION[torch]}
                     files.record(self.results, [cell], found)
         return case
+
+    def add_own_gpu_cell(self, case):
+        cell = replace(_cell(case, "full", "2.5.1+cu124", "bug", None, ()), device="cuda")
+        files.record(self.results, [cell], {"backend": "own", "torch": cell.torch, "gpu": "NVIDIA H100"})
 
     def edit(self, name):
         with (self.root / "cases" / f"{name}.py").open("a") as source:

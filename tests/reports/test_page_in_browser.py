@@ -65,6 +65,22 @@ def test_the_gpu_view_shows_every_cell_as_not_run(visit):
     assert "Not run" in reopened(visit, page).inner_text("#panel")
 
 
+def test_an_own_interpreter_has_a_column_only_on_its_device(visit, sample):
+    sample.add_own_gpu_cell(sample.add("a_case", full="ok bug bug bug"))
+    write_reports(sample.matrix(), sample.results, sample.workspace)
+    page = visit(folder=sample.results)
+    assert not [label for label in labels(page, "a_case") if "own" in label]
+    page.get_by_label("Device").select_option("GPU")
+    assert labels(page, "a_case")[3] == "torch 2.5.1+cu124 (own): repro bug, fix ok"
+    assert "No pinned release has been run on a GPU" in page.inner_text("#notice")
+    cells(page, "a_case").nth(3).click()
+    assert "NVIDIA H100" in page.inner_text("#panel")
+    page = visit("#view=compare", folder=sample.results)
+    assert page.locator("[name=from] option").count() == 4
+    page.get_by_label("Device").select_option("GPU")
+    assert page.input_value("[name=to]") == "2.5.1+cu124 (own)"
+
+
 def test_filters_combine_and_their_link_restores_them(visit):
     page = visit()
     page.get_by_label("Only cases that change").check()

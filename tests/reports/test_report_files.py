@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 from sample_corpus import HOSTILE
+from support import gradcase
 
 from gradcase.errors import InputError
 from gradcase.reports.fix_diff import fix_diff
@@ -82,6 +83,18 @@ def test_a_checkout_without_results_gets_reports_that_say_so(sample):
     assert ["a_case", "a_case", "torch", "unknown", "", "no public report"] in table_rows(
         sample.results / "README.md"
     )
+
+
+def test_a_gpu_run_in_an_own_interpreter_leaves_the_cpu_views_alone(sample):
+    case = sample.add("a_case", full="bug bug bug bug")
+    publish(sample)
+    before = (sample.results / "matrix.svg").read_text("utf-8")
+    sample.add_own_gpu_cell(case)
+    publish(sample)
+    assert (sample.results / "matrix.svg").read_text("utf-8") == before
+    on_cpu, _, on_gpu = gradcase("show", "a_case", cwd=sample.root).stdout.partition("cuda repro/fix")
+    assert "1.9–2.13   bug/ok" in on_cpu
+    assert "2.5.1+cu124 (own) bug/ok" in on_gpu
 
 
 @pytest.mark.parametrize("name", REPORTS)

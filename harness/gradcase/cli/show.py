@@ -7,6 +7,7 @@ import itertools
 import textwrap
 from typing import Iterator
 
+from gradcase import releases
 from gradcase.cases.corpus import select_cases
 from gradcase.cases.schema import Case, Device, LevelName
 from gradcase.cli.browsing import add_results_argument, browse
@@ -74,9 +75,8 @@ def _stretches(case: Case, level: LevelName, matrix: Matrix, device: Device) -> 
         reason = f": {entry.cell.reason}" if entry.cell.reason else ""
         return f"{entry.cell.repro}/{entry.cell.fix}{' (stale)' * entry.stale}{reason}"
 
-    for text, stretch in itertools.groupby(matrix.columns, outcome):
-        labels = [column.label for column in stretch]
-        yield f"{labels[0] if len(labels) == 1 else f'{labels[0]}–{labels[-1]}':<10} {text}"
+    for text, stretch in itertools.groupby(matrix.columns_on(device), outcome):
+        yield f"{releases.span([column.label for column in stretch]):<10} {text}"
 
 
 def _place(place: Place) -> str:

@@ -8,6 +8,7 @@ from typing import Iterator, Sequence
 
 from markupsafe import Markup
 
+from gradcase import releases
 from gradcase.cases.schema import Case, Device, LevelName
 from gradcase.reports.changes import changes_by_release, flips
 from gradcase.reports.templating import render
@@ -71,11 +72,11 @@ def _remarks(matrix: Matrix, device: Device) -> Iterator[tuple[Case, LevelName, 
     """The reason of each cell that has one. Neighbours with the same reason share a line."""
     for case in matrix.cases:
         for level in case.levels:
-            entries = [(column, matrix.entry(case, level, column, device)) for column in matrix.columns]
+            entries = [(c, matrix.entry(case, level, c, device)) for c in matrix.columns_on(device)]
             for reason, run in itertools.groupby(entries, lambda pair: pair[1] and pair[1].cell.reason):
                 labels = [column.label for column, _ in run]
                 if reason:
-                    yield case, level, "–".join(dict.fromkeys([labels[0], labels[-1]])), reason
+                    yield case, level, releases.span(labels), reason
 
 
 def _telling_rows(matrix: Matrix, columns: list[Column]) -> list[Row]:

@@ -36,9 +36,12 @@ class _Pool:
 def page_data(matrix: Matrix) -> dict[str, Any]:
     pool = _Pool()
     return {
-        "columns": [{"id": column_id(column), "label": column.label} for column in matrix.columns],
+        "columns": {
+            device: [{"id": column_id(column), "label": column.label} for column in matrix.columns_on(device)]
+            for device in DEVICE_NAMES
+        },
         "deviceNames": DEVICE_NAMES,
-        "recordedDevices": [device for device in matrix.devices if matrix.recorded_columns(device)],
+        "notices": {device: _device_notice(matrix, device) for device in DEVICE_NAMES},
         "mainDevice": main_device(matrix),
         "meanings": MEANINGS,
         "signs": SIGNS,
@@ -56,6 +59,16 @@ def page_data(matrix: Matrix) -> dict[str, Any]:
             "mostLabels": MOST_LABELS,
         },
     }
+
+
+def _device_notice(matrix: Matrix, device: Device) -> str:
+    recorded, name = matrix.recorded_columns(device), DEVICE_NAMES[device]
+    if not recorded:
+        return f"Nothing has been run on a {name}, so every cell is marked as not run."
+    if all(column.own for column in recorded):
+        labels = ", ".join(column.label for column in recorded)
+        return f"No pinned release has been run on a {name}. The results are in the column {labels}."
+    return ""
 
 
 def _case(matrix: Matrix, case: Case, pool: _Pool) -> dict[str, Any]:
@@ -77,7 +90,7 @@ def _case(matrix: Matrix, case: Case, pool: _Pool) -> dict[str, Any]:
 
 def _level(matrix: Matrix, case: Case, level: LevelName, pool: _Pool) -> dict[str, Any]:
     def on(device: Device) -> dict[str, Any]:
-        entries = (matrix.entry(case, level, column, device) for column in matrix.columns)
+        entries = (matrix.entry(case, level, column, device) for column in matrix.columns_on(device))
         found = flips(matrix, case, level, device)
         return {
             "affected": matrix.affected(case, level, device),

@@ -32,6 +32,7 @@ class Row(NamedTuple):
 
 def picture(matrix: Matrix) -> str:
     device = main_device(matrix)
+    columns = matrix.columns_on(device)
     rows, y = [], _TOP
     for case in matrix.cases:
         name = one_line(case.name)
@@ -47,7 +48,7 @@ def picture(matrix: Matrix) -> str:
         rows=rows,
         headings=[
             (_LEFT + place * _COLUMN_WIDTH + _COLUMN_WIDTH // 2, "own" if column.own else column.label)
-            for place, column in enumerate(matrix.columns)
+            for place, column in enumerate(columns)
         ],
         case_count=len(matrix.cases),
         device=DEVICE_NAMES[device],
@@ -55,7 +56,7 @@ def picture(matrix: Matrix) -> str:
         left=_LEFT,
         top=_TOP,
         bottom=y,
-        width=max(900, _LEFT + len(matrix.columns) * _COLUMN_WIDTH + 16),
+        width=max(900, _LEFT + len(columns) * _COLUMN_WIDTH + 16),
     )
 
 
@@ -65,7 +66,7 @@ def _bars(matrix: Matrix, case: Case, level: LevelName, device: Device) -> Itera
         return (*matrix.verdicts(case, level, column, device), bool(entry and entry.stale))
 
     x = _LEFT
-    for (repro, fix, stale), run in itertools.groupby(matrix.columns, outcome):
+    for (repro, fix, stale), run in itertools.groupby(matrix.columns_on(device), outcome):
         columns = list(run)
         width = len(columns) * _COLUMN_WIDTH
         verdicts = [repro] if fix == "ok" or (fix == repro and fix in UNANSWERED) else [repro, fix]

@@ -55,6 +55,7 @@ class Matrix:
             for cell in file.cells
             if cell.case in by_name and cell.level in by_name[cell.case].levels
         }
+        self._recorded = {(column, device) for _, _, column, device in self._entries}
 
     def entry(self, case: Case, level: LevelName, column: Column, device: Device = "cpu") -> Entry | None:
         """None where nobody has run the cell."""
@@ -66,9 +67,12 @@ class Matrix:
         entry = self.entry(case, level, column, device)
         return (entry.cell.repro, entry.cell.fix) if entry else ("not-run", "not-run")
 
+    def columns_on(self, device: Device) -> list[Column]:
+        """Every release, run or not. An own interpreter belongs only to the devices that it ran on."""
+        return [c for c in self.columns if not c.own or (c, device) in self._recorded]
+
     def recorded_columns(self, device: Device = "cpu") -> list[Column]:
-        recorded = {column for _, _, column, on in self._entries if on == device}
-        return [column for column in self.columns if column in recorded]
+        return [column for column in self.columns if (column, device) in self._recorded]
 
     def bug_entries(self, case: Case, level: LevelName) -> list[Entry]:
         """Oldest release first, on any device."""
@@ -88,9 +92,7 @@ class Matrix:
         ]
         if not stretches:
             return "none" if any(verdict == "ok" for _, verdict in seen) else "unknown"
-        return ", ".join(
-            labels[0] if len(labels) == 1 else f"{labels[0]}–{labels[-1]}" for labels in stretches
-        )
+        return ", ".join(map(releases.span, stretches))
 
     def rerun_command(self, case: Case, entry: Entry) -> str:
         word = case.name if self._locks.is_in_corpus(case) else case.path.name

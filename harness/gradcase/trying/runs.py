@@ -86,7 +86,7 @@ def stretches(runs: Iterable[Run], pinned: Sequence[str]) -> list[Stretch]:
         members = list(alike)
         unbroken = itertools.groupby(enumerate(members), lambda pair: pinned.index(pair[1].torch) - pair[0])
         spans = [[releases.minor(run.torch) for _, run in span] for _, span in unbroken]
-        found.append(Stretch(", ".join(s[0] if len(s) == 1 else f"{s[0]}–{s[-1]}" for s in spans), members))
+        found.append(Stretch(", ".join(map(releases.span, spans)), members))
     return found
 
 

@@ -30,17 +30,17 @@ function releaseStrip(bugCase, level, currentIndex) {
   return element(
     "div",
     { class: "strip" },
-    cells.map((cell, index) => element("div", {}, element("small", {}, data.columns[index].label), cell)),
+    cells.map((cell, index) => element("div", {}, element("small", {}, shownColumns()[index].label), cell)),
   );
 }
 
 function newestFailure(level) {
-  const index = data.columns.findLastIndex((_, at) => outcomeAt(level, state.device, at).repro === "bug");
+  const index = shownColumns().findLastIndex((_, at) => outcomeAt(level, state.device, at).repro === "bug");
   if (index < 0) return null;
   const outcome = outcomeAt(level, state.device, index);
   const detail = data.pool[outcome.details.repro];
   const message = data.pool[detail.message];
-  const where = `on torch ${data.columns[index].label}${outcome.stale ? " (stale)" : ""}`;
+  const where = `on torch ${shownColumns()[index].label}${outcome.stale ? " (stale)" : ""}`;
   return [
     element("h4", {}, message ? `The error ${where}` : `Nothing is raised ${where}`),
     codeBlock("wrapped", message ?? detail.why),

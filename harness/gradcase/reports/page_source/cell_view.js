@@ -66,7 +66,7 @@ function rerunView([, provenance, command]) {
 function cellView(bugCase, level, columnIndex) {
   const outcome = outcomeAt(level, state.device, columnIndex);
   const recorded = resultsOf(level, state.device).cells[columnIndex];
-  const place = `torch ${data.columns[columnIndex].id} on the ${data.deviceNames[state.device]}`;
+  const place = `torch ${shownColumns()[columnIndex].id} on the ${data.deviceNames[state.device]}`;
   return [
     element("p", { class: "trail" }, "← ", caseLink(bugCase)),
     element("h2", { id: "panel-title", tabindex: "-1" }, `${levelTitle(level)}, ${place}`),

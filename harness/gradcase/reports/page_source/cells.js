@@ -19,7 +19,7 @@ function cellElement(tagName, outcome, flip, attributes) {
 function cellsOf(bugCase, level, attributes) {
   const { flips } = resultsOf(level, state.device);
   const rowLink = linkTo({ case: bugCase.name, level: level.name, device: state.device });
-  return data.columns.map((column, index) => {
+  return shownColumns().map((column, index) => {
     const outcome = outcomeAt(level, state.device, index);
     const flip = flips[column.id];
     const remarks = [flip && `${flip} here`, outcome.stale && "stale", outcome.declared && "not as declared"];

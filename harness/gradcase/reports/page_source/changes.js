@@ -18,7 +18,7 @@ function showChanges(shown) {
     return element(
       "section",
       { class: "release" },
-      element("h2", {}, `torch ${data.columns[columnIndexOf(torch)].label}`),
+      element("h2", {}, `torch ${shownColumns()[columnIndexOf(torch)].label}`),
       element("ul", { class: "cases tagged" }, items),
     );
   });

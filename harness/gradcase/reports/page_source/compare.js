@@ -10,11 +10,17 @@ const MOVES = {
   unknown: { heading: "No answer on one of them" },
 };
 
+let endsDevice = null;
+
 function setUpCompare() {
-  for (const end of ["from", "to"]) {
-    endFields[end].append(...data.columns.map((column) => new Option(column.label, column.id)));
-  }
   byId("ends").addEventListener("input", () => go({ from: endFields.from.value, to: endFields.to.value }));
+}
+
+function offerEnds() {
+  endsDevice = state.device;
+  for (const end of ["from", "to"]) {
+    endFields[end].replaceChildren(...shownColumns().map((column) => new Option(column.label, column.id)));
+  }
 }
 
 /** Those of the link, or else the oldest and the newest release that were run. */
@@ -22,7 +28,8 @@ function comparedColumns() {
   const wasRun = (_, index) =>
     data.cases.some((bugCase) => outcomeAt(bugCase.levels[0], state.device, index) !== NOT_RUN);
   const chosen = (release, otherwise) => [columnIndexOf(release), otherwise, 0].find((index) => index >= 0);
-  return [chosen(state.from, data.columns.findIndex(wasRun)), chosen(state.to, data.columns.findLastIndex(wasRun))];
+  const columns = shownColumns();
+  return [chosen(state.from, columns.findIndex(wasRun)), chosen(state.to, columns.findLastIndex(wasRun))];
 }
 
 function moveOf([before, after]) {
@@ -44,8 +51,9 @@ function comparedCase(bugCase, ends) {
 }
 
 function showCompare(shown) {
+  if (endsDevice !== state.device) offerEnds();
   const ends = comparedColumns();
-  [endFields.from.value, endFields.to.value] = ends.map((index) => data.columns[index].id);
+  [endFields.from.value, endFields.to.value] = ends.map((index) => shownColumns()[index].id);
   const compared = [...shown].map((bugCase) => comparedCase(bugCase, ends));
   const groups = Object.entries(MOVES).map(([move, { heading, isOpen }]) => {
     const items = compared

@@ -5,6 +5,10 @@ const casesByName = new Map(data.cases.map((bugCase) => [bugCase.name, bugCase])
 const NOT_RUN = { repro: "not-run", fix: "not-run", details: {} };
 const NOTHING_RECORDED = { affected: "unknown", flips: {}, cells: [] };
 
+function shownColumns() {
+  return data.columns[state.device];
+}
+
 function resultsOf(level, device) {
   return level.devices[device] ?? NOTHING_RECORDED;
 }
@@ -16,8 +20,8 @@ function outcomeAt(level, device, columnIndex) {
 
 /** By full release, or by minor release as people type it; -1 if there is none. */
 function columnIndexOf(release) {
-  const exact = data.columns.findIndex((column) => column.id === release);
-  return exact >= 0 ? exact : data.columns.findLastIndex((column) => column.label === release);
+  const exact = shownColumns().findIndex((column) => column.id === release);
+  return exact >= 0 ? exact : shownColumns().findLastIndex((column) => column.label === release);
 }
 
 function levelTitle(level) {

@@ -7,8 +7,7 @@ function pageNotice() {
   const lost = [state.from, state.to, state.torch].find((release) => release && columnIndexOf(release) < 0);
   if (state.case && !casesByName.has(state.case)) return `There is no case called ${state.case} here.`;
   if (lost) return `There is no torch ${lost} here.`;
-  if (state.view === "search" || data.recordedDevices.includes(state.device)) return "";
-  return `Nothing has been run on a ${data.deviceNames[state.device]}, so every cell is marked as not run.`;
+  return state.view === "search" ? "" : data.notices[state.device];
 }
 
 function show() {
@@ -18,6 +17,7 @@ function show() {
     tab.setAttribute("aria-current", view === state.view ? "page" : "false");
     byId(view).hidden = view !== state.view;
   }
+  document.documentElement.style.setProperty("--columns", shownColumns().length);
   const shown = filteredCases();
   byId("filters").hidden = state.view === "search";
   byId("notice").textContent = pageNotice();
@@ -27,7 +27,6 @@ function show() {
   showPanel();
 }
 
-document.documentElement.style.setProperty("--columns", data.columns.length);
 drawLegend();
 setUpFilters();
 setUpGridKeys();
