@@ -15,10 +15,15 @@ from gradcase.environments.store import MARKER
 from gradcase.results import files
 
 
+def heed_ctrl_c():
+    """A shell starts background jobs with SIGINT ignored, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def start(*words, cwd, env=None):
     command = [*GRADCASE, *map(str, words)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, cwd=cwd, env=variables(env), **pipes)
+    return subprocess.Popen(command, cwd=cwd, env=variables(env), preexec_fn=heed_ctrl_c, **pipes)
 
 
 def wait_for(condition):
