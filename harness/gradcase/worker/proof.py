@@ -22,7 +22,7 @@ class Prover:
 
     def loss_without_autograd(self, leaf: int | None = None, shift: Any = None) -> float:
         """The faulty line runs without complaint here, so this is the loss that a fix must keep."""
-        with _float64():
+        with _float64(), one_dropout_kernel(self._device):
             scenario = Scenario(self._build, self._device, self._seed)
             if leaf is not None:
                 scenario.leaves[leaf].data.add_(shift.to(self._device))
@@ -65,7 +65,7 @@ class Prover:
     def _evaluate(self, build: Builder) -> tuple[list[Any], list[Any]]:
         import torch
 
-        with _float64():
+        with _float64(), one_dropout_kernel(self._device):
             scenario = Scenario(build, self._device, self._seed)
             values = scenario.step()
         gradients = [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in scenario.leaves]
@@ -107,6 +107,26 @@ def _float64() -> Iterator[None]:
         yield
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+@contextlib.contextmanager
+def one_dropout_kernel(device: str) -> Iterator[None]:
+    """On CUDA, one seed gives dropout another mask out of place than in place, so no such fix would agree."""
+    from torch.nn import functional
+
+    dropout = functional.dropout
+
+    def on_a_copy(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+        if inplace or not training or not p:
+            return dropout(input, p, training, inplace)
+        return dropout(input.clone(), p, training, True)
+
+    if device == "cuda":
+        functional.dropout = on_a_copy
+    try:
+        yield
+    finally:
+        functional.dropout = dropout
 
 
 @contextlib.contextmanager
