@@ -58,6 +58,7 @@ def test_every_column_and_library_is_locked(device):
     for torch, spec in COLUMNS.items():
         column = LOCKS.column(torch, device)
         assert column.request == request(torch, spec, device)
+        assert "jaraco-text" not in column.distributions, "setuptools' private copies are not installed"
         assert column.gpu_architectures or device == "cpu"
         for overlay in plan_column(cases, column, device, LOCKS).overlays:
             assert not {p.name for p in (*overlay.pypi, *overlay.conda)} & {"torch", "pytorch", "torchvision"}

@@ -6,6 +6,9 @@ import sys
 
 
 def main() -> None:
+    # Before any import: pkg_resources puts setuptools' private copies on sys.path, where they look installed.
+    distributions = {found.metadata["Name"]: found.version for found in importlib.metadata.distributions()}
+
     import numpy
     import torch
     import torchvision
@@ -21,9 +24,7 @@ def main() -> None:
     description = {
         "torch": torch.__version__,
         "gpu_architectures": (flags or "").split(),
-        "distributions": {
-            found.metadata["Name"]: found.version for found in importlib.metadata.distributions()
-        },
+        "distributions": distributions,
     }
     print("\n" + json.dumps(description))
 
