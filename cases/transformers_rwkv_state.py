@@ -31,9 +31,12 @@ import torch
 
 
 def rwkv(device, **options):
-    from transformers.models.rwkv.modeling_rwkv import RwkvConfig, RwkvModel
+    from transformers.models.rwkv import modeling_rwkv
 
-    model = RwkvModel(RwkvConfig(vocab_size=8, hidden_size=4, num_hidden_layers=2)).to(device).eval()
+    # Given a GPU and a compiler, RWKV builds a kernel of its own, whose backward has another bug.
+    modeling_rwkv.is_ninja_available = lambda: False
+    config = modeling_rwkv.RwkvConfig(vocab_size=8, hidden_size=4, num_hidden_layers=2)
+    model = modeling_rwkv.RwkvModel(config).to(device).eval()
     ids = torch.randint(8, (2, 5)).to(device)
     target = torch.randn(2, 5, 4).to(device)
 
