@@ -86,7 +86,7 @@ def test_a_checkout_without_results_gets_reports_that_say_so(sample):
 
 
 def test_a_gpu_run_in_an_own_interpreter_leaves_the_cpu_views_alone(sample):
-    case = sample.add("a_case", full="bug bug bug bug")
+    case = sample.add("a_case", full="bug bug bug bug", error="RuntimeError: seen on the CPU")
     publish(sample)
     before = (sample.results / "matrix.svg").read_text("utf-8")
     sample.add_own_gpu_cell(case)
@@ -94,6 +94,7 @@ def test_a_gpu_run_in_an_own_interpreter_leaves_the_cpu_views_alone(sample):
     assert (sample.results / "matrix.svg").read_text("utf-8") == before
     on_cpu, _, on_gpu = gradcase("show", "a_case", cwd=sample.root).stdout.partition("cuda repro/fix")
     assert "1.9–2.13   bug/ok" in on_cpu
+    assert "RuntimeError: seen on the CPU" in on_cpu
     assert "2.5.1+cu124 (own) bug/ok" in on_gpu
 
 

@@ -51,7 +51,9 @@ def _describe_level(case: Case, name: LevelName, matrix: Matrix) -> Iterator[str
     if level.fix_is_a_release:
         yield _field("fixed with", str(level.requirements("fix")))
     yield _field("affected", matrix.affected(case, name))
-    bugs = [entry.cell for entry in matrix.bug_entries(case, name)]
+    # The last is shown: the newest release on the CPU, whose lines still fit the file.
+    entries = sorted(matrix.bug_entries(case, name), key=lambda e: (not e.stale, e.cell.device == "cpu"))
+    bugs = [entry.cell for entry in entries]
     if bugs:
         detail = bugs[-1].details["repro"]
         yield _field("error" if detail.message else "silent", detail.message or detail.why or "")
