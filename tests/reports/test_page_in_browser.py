@@ -72,6 +72,9 @@ def test_an_own_interpreter_has_a_column_only_on_its_device(visit, sample):
     assert not [label for label in labels(page, "a_case") if "own" in label]
     page.get_by_label("Device").select_option("GPU")
     assert labels(page, "a_case")[3] == "torch 2.5.1+cu124 (own): repro bug, fix ok"
+    assert page.locator("#grid .head > *").evaluate_all(
+        "all => all.every(h => h.scrollWidth <= h.clientWidth)"
+    )
     assert "No pinned release has been run on a GPU" in page.inner_text("#notice")
     cells(page, "a_case").nth(3).click()
     assert "NVIDIA H100" in page.inner_text("#panel")

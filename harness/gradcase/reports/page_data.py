@@ -6,6 +6,7 @@ from typing import Any, Iterator
 
 import msgspec
 
+from gradcase import releases
 from gradcase.cases.schema import Case, Device, LevelName
 from gradcase.reports import pasted
 from gradcase.reports.changes import changes_by_release, flips
@@ -15,7 +16,7 @@ from gradcase.reports.highlight import highlight
 from gradcase.reports.match import MOST_LABELS, MOST_MATCHES
 from gradcase.reports.suspects import gather_suspects
 from gradcase.reports.wording import DEVICE_NAMES, SIGNS, UNANSWERED, column_id, fix_in_words, main_device
-from gradcase.results.matrix import Entry, Matrix
+from gradcase.results.matrix import Column, Entry, Matrix
 from gradcase.verdicts import MEANINGS, Cell, Detail
 
 
@@ -36,10 +37,7 @@ class _Pool:
 def page_data(matrix: Matrix) -> dict[str, Any]:
     pool = _Pool()
     return {
-        "columns": {
-            device: [{"id": column_id(column), "label": column.label} for column in matrix.columns_on(device)]
-            for device in DEVICE_NAMES
-        },
+        "columns": {device: list(map(_column, matrix.columns_on(device))) for device in DEVICE_NAMES},
         "deviceNames": DEVICE_NAMES,
         "notices": {device: _device_notice(matrix, device) for device in DEVICE_NAMES},
         "mainDevice": main_device(matrix),
@@ -59,6 +57,12 @@ def page_data(matrix: Matrix) -> dict[str, Any]:
             "mostLabels": MOST_LABELS,
         },
     }
+
+
+def _column(column: Column) -> dict[str, str]:
+    """The heading has to fit above a cell."""
+    heading = releases.minor(column.torch) + " own" * column.own
+    return {"id": column_id(column), "label": column.label, "heading": heading}
 
 
 def _device_notice(matrix: Matrix, device: Device) -> str:

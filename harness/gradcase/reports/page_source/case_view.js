@@ -30,7 +30,7 @@ function releaseStrip(bugCase, level, currentIndex) {
   return element(
     "div",
     { class: "strip" },
-    cells.map((cell, index) => element("div", {}, element("small", {}, shownColumns()[index].label), cell)),
+    cells.map((cell, index) => element("div", {}, element("small", {}, shownColumns()[index].heading), cell)),
   );
 }
 

@@ -17,7 +17,7 @@ function gridHeader() {
     { role: "row", class: "head" },
     heading("Case", { class: "corner" }),
     heading("torch", { class: "level" }),
-    shownColumns().map((column) => heading(column.label, { title: `torch ${column.id}` })),
+    shownColumns().map((column) => heading(column.heading, { title: `torch ${column.id}` })),
   );
 }
 
