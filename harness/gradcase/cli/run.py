@@ -56,14 +56,14 @@ def run(args: argparse.Namespace) -> int:
     recorded = [case for case in cases if args.results or (locks.is_in_corpus(case) and not args.python)]
     folder: Path = args.results or workspace.results
 
-    execution = Execution(args, workspace, cases, recorded, folder)
+    execution = Execution(args, workspace, locks, cases, recorded, folder)
     if args.python:
         recorder = execution.in_own_interpreter()
     else:
         recorder = execution.on_slurm() if args.slurm else execution.on_pinned_columns()
 
     if recorded and (recorder.changed or _reports_are_behind(folder, workspace)):
-        _write_reports(recorded, folder, workspace)
+        _write_reports(recorded, folder, workspace, locks)
     status = run_summary.summarise(recorder.outcomes, cases, args, locks, workspace)
     if recorded:
         notice(f"Recorded in {folder}; open index.html there for the matrix.", "dim")
@@ -80,13 +80,13 @@ def _reports_are_behind(folder: Path, workspace: Workspace) -> bool:
     return not page.exists() or any(path.stat().st_mtime > page.stat().st_mtime for path in inputs)
 
 
-def _write_reports(recorded: Sequence[Case], folder: Path, workspace: Workspace) -> None:
+def _write_reports(recorded: Sequence[Case], folder: Path, workspace: Workspace, locks: LockFolder) -> None:
     from gradcase.reports.publish import write_reports  # slow to import
 
     try:
         cases = {case.name: case for case in (*load_corpus(), *recorded)}
         with files.exclusive(folder):
-            matrix = load_matrix(list(cases.values()), folder, LockFolder(workspace.locks))
+            matrix = load_matrix(list(cases.values()), folder, locks)
             write_reports(matrix, folder, workspace)
     except InputError as error:
         notice(f"The cells are recorded, but the reports were not written: {error}", "yellow")

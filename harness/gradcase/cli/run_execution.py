@@ -33,6 +33,7 @@ class Execution:
         self,
         args: argparse.Namespace,
         workspace: Workspace,
+        locks: LockFolder,
         cases: Sequence[Case],
         recorded: Sequence[Case],
         folder: Path,
@@ -40,7 +41,7 @@ class Execution:
         """Of `cases`, those in `recorded` are written to `folder`."""
         self.args = args
         self.workspace = workspace
-        self.locks = LockFolder(workspace.locks)
+        self.locks = locks
         self.cases = cases
         self.recorded = recorded
         self.folder = folder
