@@ -11,6 +11,7 @@ nox.options.default_venv_backend = "uv|virtualenv"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 RELEASES = list(nox.project.load_toml("locks/columns.toml")["columns"])
+PYTEST = ("pytest", "--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder")
 
 
 def install(session: nox.Session, *groups: str) -> None:
@@ -43,17 +44,25 @@ def new(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests, on real torch releases."""
+    """Run every test, on real torch releases."""
     install(session, "tests")
-    session.run("pytest", "--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder", *session.posargs)
+    session.run(*PYTEST, *session.posargs)
+
+
+@nox.session
+def unit(session: nox.Session) -> None:
+    """Run the tests that need no torch, no container engine and no browser."""
+    install(session, "tests")
+    session.run(*PYTEST, "-m", "not real", *session.posargs)
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Check all code with ruff."""
+    """Check all code with ruff, and the layers with import-linter."""
     session.install(*nox.project.dependency_groups(PROJECT, "lint"))
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
+    session.run("lint-imports", "--no-cache", env={"PYTHONPATH": "harness"})
 
 
 @nox.session

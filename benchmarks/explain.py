@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Iterator, NamedTuple
 
 import gradcase
-from gradcase.pinned import Interpreter, pinned_python
+from gradcase.environments.pinned import Interpreter, pinned_python
 
 MODES = ("plain", "anomaly mode", "explain", "explain, no content checks")
 WARM_UP = 12  # the tracer looks harder at a line's first ten runs

@@ -21,7 +21,7 @@ def enter(mode: str) -> ContextManager[Any]:
     if mode == "anomaly mode":
         context: ContextManager[Any] = torch.autograd.detect_anomaly()
         return context
-    from gradcase.tracer import trace
+    from gradcase.guest.tracer import trace
 
     return trace(content_checks=mode == "explain")
 

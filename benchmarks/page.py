@@ -17,15 +17,15 @@ import msgspec
 from msgspec.structs import replace
 from playwright.sync_api import Browser, sync_playwright
 
-from gradcase import releases
+from gradcase.base import releases
+from gradcase.base.workspace import Workspace, find_workspace
 from gradcase.cases.corpus import load_corpus
 from gradcase.cases.schema import Case
-from gradcase.locks.folder import LockFolder
+from gradcase.environments.locks.folder import LockFolder
 from gradcase.reports.publish import write_reports
 from gradcase.results.files import ResultsFile, read_folder
 from gradcase.results.matrix import Matrix
-from gradcase.verdicts import Cell
-from gradcase.workspace import Workspace, find_workspace
+from gradcase.results.verdicts import Cell
 
 CASES = 500
 RUNS = 5

@@ -25,7 +25,7 @@ COPY locked.json /build/
 ARG TAG
 LABEL gradcase.installer=${TAG}
 RUN . /build/mirrors.sh && cd /build \
- && venv/bin/python -m gradcase.environments.provision locked.json /opt/gradcase
+ && venv/bin/python -m gradcase.jobs.provision locked.json /opt/gradcase
 
 FROM system
 COPY --from=installer /opt/gradcase/envs /opt/gradcase/envs

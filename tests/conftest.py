@@ -3,10 +3,12 @@ import subprocess
 
 import pytest
 from hypothesis import settings
-from support import FOUNDING, ROOT
+from support import FOUNDING, ROOT, missing
+from support.sample_corpus import Sample, fill
 
-from gradcase.environments.local import require_supported_platform
-from gradcase.errors import SetupError
+from gradcase.base.errors import SetupError
+from gradcase.environments.local.backend import require_supported_platform
+from gradcase.reports.publish import write_reports
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,10 +37,10 @@ def founding_checkout(tmp_path_factory):
 @pytest.fixture
 def private_cache(tmp_path):
     """A cache with no environment in it, which has torch 1.10's downloads by hard links."""
-    from gradcase.environments.store import Store, unpacked_name
-    from gradcase.locks.folder import LockFolder
-    from gradcase.pinned import pinned_python
-    from gradcase.workspace import cache_directory
+    from gradcase.base.workspace import cache_directory
+    from gradcase.environments.local.store import Store, unpacked_name
+    from gradcase.environments.locks.folder import LockFolder
+    from gradcase.environments.pinned import pinned_python
 
     pinned_python("1.10")
     # Beside the user's cache, since hard links cannot cross file systems.
@@ -52,11 +54,36 @@ def private_cache(tmp_path):
     shutil.rmtree(private.root)
 
 
-def pytest_sessionstart(session):
+@pytest.fixture(scope="session")
+def published(tmp_path_factory):
+    """The sample corpus with its reports. Tests leave it as it is."""
+    sample = fill(Sample(tmp_path_factory.mktemp("published") / "a checkout"))
+    write_reports(sample.matrix(), sample.results, sample.workspace)
+    return sample
+
+
+@pytest.fixture
+def sample(tmp_path):
+    """A checkout without cases."""
+    return Sample(tmp_path / "checkout")
+
+
+@pytest.fixture(autouse=True)
+def no_download_in_a_unit_test(request, tmp_path_factory, monkeypatch):
+    """A test that needs a release and lacks the mark `real` fails here, as it would in `nox -s unit`."""
+    if not request.node.get_closest_marker("real"):
+        nowhere = tmp_path_factory.mktemp("cache")
+        monkeypatch.setenv("GRADCASE_CACHE", str(nowhere))
+        for registry in ("GRADCASE_CONDA_FORGE", "UV_DEFAULT_INDEX"):
+            monkeypatch.setenv(registry, nowhere.as_uri())
+
+
+def pytest_runtest_setup(item):
     try:
-        require_supported_platform()
+        if item.get_closest_marker("real"):
+            require_supported_platform()
     except SetupError as error:
-        pytest.exit(f"The tests run real pinned releases. {error.cause}")
+        missing(f"the pinned releases. {error.cause}")
 
 
 def pytest_collection_modifyitems(items):

@@ -7,7 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Iterator
 
 if TYPE_CHECKING:
-    from gradcase.tracer import Session
+    from gradcase.guest.tracer.session import Session
 
 __all__ = ["explain"]
 
@@ -23,8 +23,8 @@ def explain(*, content_checks: bool = True) -> Iterator[Session]:
             model(batch).sum().backward()
         assert not session.findings
     """
-    from gradcase.tracer import trace
-    from gradcase.tracer.report import render
+    from gradcase.guest.tracer import trace
+    from gradcase.guest.tracer.report import render
 
     session = None
     try:

@@ -11,7 +11,7 @@ import pytest
 
 if TYPE_CHECKING:
     from gradcase.cases.schema import Case, LevelName, Side
-    from gradcase.running.in_pytest import Session
+    from gradcase.jobs.running.in_pytest import Session
 
 _SESSION = pytest.StashKey["Session"]()
 
@@ -48,9 +48,9 @@ def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> 
 
 class CaseFile(pytest.File):
     def collect(self) -> Iterator[CaseItem]:
+        from gradcase.base.errors import GradcaseError
         from gradcase.cases.reading import read_case
         from gradcase.cases.schema import SIDES
-        from gradcase.errors import GradcaseError
 
         try:
             case = read_case(self.path)
@@ -67,7 +67,7 @@ class CaseItem(pytest.Item):
         self.case, self.level, self.side = case, level, side
 
     def runtest(self) -> None:
-        from gradcase.errors import GradcaseError
+        from gradcase.base.errors import GradcaseError
 
         try:
             cell = self._session().cell(self.case, self.level)
@@ -87,7 +87,7 @@ class CaseItem(pytest.Item):
         return self.path, self.case.names[function][0] - 1 if function else 0, f"{self.case.name} {self.name}"
 
     def _session(self) -> Session:
-        from gradcase.running.in_pytest import Session
+        from gradcase.jobs.running.in_pytest import Session
 
         if _SESSION not in self.config.stash:
             cases = [item.case for item in self.session.items if isinstance(item, CaseItem)]

@@ -7,8 +7,9 @@ from typing import Any, Generator
 
 import pytest
 
-from gradcase.tracer import Session, trace
-from gradcase.tracer.report import render, render_finding
+from gradcase.guest.tracer import trace
+from gradcase.guest.tracer.report import render, render_finding
+from gradcase.guest.tracer.session import Session
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -42,7 +43,7 @@ class _Explainer:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_setup(self) -> Generator[None, Any, None]:
-        from gradcase.tracer.attachment import examine  # imports torch
+        from gradcase.guest.tracer.attachment import examine  # imports torch
 
         with trace() as self._test:
             outcome = yield

@@ -1,24 +1,7 @@
 import shutil
 
 import pytest
-from sample_corpus import Sample, fill
 from support import missing
-
-from gradcase.reports.publish import write_reports
-
-
-@pytest.fixture(scope="session")
-def published(tmp_path_factory):
-    """The sample corpus with its reports. Tests leave it as it is."""
-    sample = fill(Sample(tmp_path_factory.mktemp("published") / "a checkout"))
-    write_reports(sample.matrix(), sample.results, sample.workspace)
-    return sample
-
-
-@pytest.fixture
-def sample(tmp_path):
-    """A checkout without cases."""
-    return Sample(tmp_path / "checkout")
 
 
 @pytest.fixture(scope="module")

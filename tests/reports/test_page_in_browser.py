@@ -1,14 +1,16 @@
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies
 from msgspec.structs import replace
-from sample_corpus import HOSTILE
-from sample_pastes import PASTES, UNRELATED, mangled
+from support.sample_corpus import HOSTILE
+from support.sample_pastes import PASTES, UNRELATED, mangled
 
-from gradcase.locks.folder import LockFolder
-from gradcase.reports.match import Matcher
-from gradcase.reports.pasted import MAX_LENGTH
+from gradcase.environments.locks.folder import LockFolder
+from gradcase.matching.pasted import MAX_LENGTH
+from gradcase.matching.ranking import Matcher
 from gradcase.reports.publish import write_reports
 from gradcase.results.matrix import Matrix
+
+pytestmark = pytest.mark.real
 
 PASTE = """(text) => {
   const box = document.getElementById("error");
@@ -105,7 +107,7 @@ def test_comparing_two_releases(visit):
     assert listed(page, "#heals") == ["padding_rows"]
     assert listed(page, "#fails") == ["hostile_text", "quiet_alias"]
     assert listed(page, "#unknown") == ["mask_sum"]
-    assert "as reported: bug → ok · in plain torch: bug → bug" in page.inner_text("#heals")
+    assert "full: bug → ok · minimal: bug → bug" in page.inner_text("#heals")
     page.select_option("[name=from]", "2.13")
     page.select_option("[name=to]", "1.9")
     assert listed(reopened(visit, page), "#heals") == ["encoder_dropout", "pyramid_iadd"]
@@ -167,7 +169,7 @@ def test_the_keyboard_reaches_opens_and_leaves_a_cell(visit):
     assert focused(page) == "PyramidHead adds onto ReLU outputs"
     for key in ("End", "ArrowDown", "ArrowLeft", "Enter"):
         page.keyboard.press(key)
-    assert focused(page) == "In plain torch, torch 2.5.1 on the CPU"
+    assert focused(page) == "Minimal level, torch 2.5.1 on the CPU"
     page.keyboard.press("Escape")
     assert focused(page) == "torch 2.5.1: repro bug, fix ok"
     assert page.url.endswith("#mechanism=saved-output")

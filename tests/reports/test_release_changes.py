@@ -22,13 +22,13 @@ STORIES = {
         "ok ok bug bug",
         "bug bug bug bug",
         LIBRARY,
-        [("2.5", "breaks", "segkit only, not plain torch", [])],
+        [("2.5", "breaks", "segkit only, not torch alone", [])],
     ),
     "no plain level to ask": (
         "bug ok ok ok",
         None,
         VISION,
-        [("1.10", "heals", "torch or a library: plain torch gave no answer", [])],
+        [("1.10", "heals", "torch or a library: the minimal level gave no answer", [])],
     ),
     "the library shows it late": (
         "ok n/a bug bug",

@@ -3,11 +3,11 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
-from sample_corpus import HOSTILE
 from support import gradcase
+from support.sample_corpus import HOSTILE
 
-from gradcase.errors import InputError
-from gradcase.reports.fix_diff import fix_diff
+from gradcase.base.errors import InputError
+from gradcase.reports.page.fix_diff import fix_diff
 from gradcase.reports.publish import write_reports
 
 REPORTS = ["README.md", "index.html", "matrix.csv", "matrix.svg"]

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 from typing import Sequence
 
+from gradcase.base.errors import InputError, suggest
+from gradcase.base.workspace import find_workspace
 from gradcase.cases.reading import DraftError, read_case
 from gradcase.cases.schema import Case
-from gradcase.errors import InputError, suggest
-from gradcase.workspace import find_workspace
 
 
 def case_files(folder: Path) -> list[Path]:
@@ -58,3 +58,8 @@ def _files_named(word: str, corpus: Path) -> list[Path]:
     if os.sep in word:
         raise InputError(f"There is no case at {word}.", "Check the path; `gradcase list` names the corpus.")
     raise InputError(f"There is no case called {word!r}.", suggest(name, (f.stem for f in by_name.values())))
+
+
+def corpus_with(others: Sequence[Case]) -> list[Case]:
+    """A case of the same name takes the place of the corpus's."""
+    return list({case.name: case for case in (*load_corpus(), *others)}.values())

@@ -9,9 +9,10 @@ from typing import Any, Iterable, Iterator, get_args
 
 import msgspec
 
-from gradcase import releases, scripts, storage
+from gradcase.base import releases, storage
+from gradcase.base.errors import InputError, suggest
+from gradcase.cases import scripts
 from gradcase.cases.schema import SIDES, Case, Level, LevelName, Mechanism, Metadata, Rule, Signature, Verdict
-from gradcase.errors import InputError, suggest
 
 DRAFT_MARK = "TODO(gradcase)"
 COLUMN_OWNED = ("torch", "pytorch", "torchvision", "triton", "python")

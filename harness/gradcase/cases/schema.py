@@ -7,7 +7,7 @@ from typing import Dict, Literal, Optional, Tuple, Union
 
 from msgspec import Struct
 
-from gradcase import releases
+from gradcase.base import releases
 
 Verdict = Literal["bug", "ok", "wrong", "error", "crash", "timeout", "n/a", "setup-failed", "not-run"]
 Device = Literal["cpu", "cuda"]
@@ -113,6 +113,7 @@ class Metadata(Table, frozen=True):
     mechanism: Optional[Mechanism] = None
     code: Literal["real", "reduction"] = "real"
     fork: bool = True
+    share_imports: Optional[bool] = None
     timeout: int = 120
 
 
@@ -131,6 +132,13 @@ class Case(Struct, frozen=True):
     def levels(self) -> dict[LevelName, Level]:
         minimal = self.meta.minimal
         return {"full": self.meta.full, "minimal": minimal} if minimal else {"full": self.meta.full}
+
+    @property
+    def shares_imports(self) -> bool:
+        """Whether its libraries may be imported before its own code runs."""
+        if self.meta.share_imports is None:  # a case from before the key told so by planting a module
+            return "sys.modules" not in self.source
+        return self.meta.share_imports
 
     def function(self, level: LevelName, role: str) -> str | None:
         """The function behind a level's `repro`, `fix` or `reference`, if the file has it."""

@@ -1,4 +1,4 @@
-"""The command line. Each command is a module with `add_arguments(parser)` and `run(args)`."""
+"""The command line. Each command is a module: `add_arguments(parser)`, and `run` with each option."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import signal
 import sys
 from typing import Sequence
 
-from gradcase.errors import GradcaseError, InputError, SetupError
+from gradcase.base.errors import GradcaseError, InputError, SetupError
 
 # Only the module of the chosen command is imported, which keeps the small commands quick.
 COMMANDS = {
@@ -59,14 +59,20 @@ def _dispatch(words: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="gradcase", description="PyTorch in-place autograd bugs, on every torch release."
     )
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    if "--version" in words[:1]:  # the look-up is slow
+        from importlib.metadata import version
+
+        print(f"gradcase {version('gradcase')}")
+        return 0
+    parser.add_argument("--version", action="store_true", default=argparse.SUPPRESS, help="print the version")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, (module_name, summary) in COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if words[:1] == [name]:
             module = importlib.import_module(f"gradcase.cli.{module_name}")
             module.add_arguments(subparser)
-    args = parser.parse_args(words)
-    return int(module.run(args))
+    options = vars(parser.parse_args(words))
+    return int(module.run(**options))
 
 
 def _report(error: GradcaseError) -> int:

@@ -3,14 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import os
-from typing import TYPE_CHECKING
-
-from gradcase.errors import InputError
-from gradcase.workspace import Workspace, cache_directory
-
-if TYPE_CHECKING:
-    from gradcase.environments.protocol import Backend, Progress
+from pathlib import Path
 
 
 def positive(text: str) -> int:
@@ -19,17 +12,41 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def add_environment_arguments(parser: argparse.ArgumentParser, default_releases: str) -> None:
+def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--torch", type=str, metavar="RELEASES", help=f"as 1.9,1.10.2 or all (default: {default_releases})"
+        "--json", action="store_true", help="print one JSON document; all else goes to stderr"
     )
+
+
+def add_results(
+    parser: argparse.ArgumentParser, purpose: str = "read these results, not the corpus's own"
+) -> None:
+    parser.add_argument("--results", type=Path, metavar="DIR", help=purpose)
+
+
+def add_requirements(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--with",
+        dest="requirements",
+        action="append",
+        default=[],
+        metavar="REQUIREMENT",
+        help="a PyPI library; may be repeated",
+    )
+
+
+def add_backend(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backend", type=str.lower, choices=("local", "docker"), default="local", help="default: local"
     )
+
+
+def add_releases(parser: argparse.ArgumentParser, default_releases: str) -> None:
+    """The fields of a Choice of pinned releases."""
+    parser.add_argument(
+        "--torch", metavar="RELEASES", help=f"as 1.9,1.10.2 or all (default: {default_releases})"
+    )
+    add_backend(parser)
     parser.add_argument(
         "--device", type=str.lower, choices=("cpu", "cuda"), default="cpu", help="default: cpu"
     )
@@ -39,25 +56,29 @@ def add_environment_arguments(parser: argparse.ArgumentParser, default_releases:
     )
 
 
-def add_json_argument(parser: argparse.ArgumentParser) -> None:
+def add_trial(parser: argparse.ArgumentParser, default_releases: str) -> None:
+    add_releases(parser, default_releases)
+    add_requirements(parser)
     parser.add_argument(
-        "--json", action="store_true", help="print one JSON document; all else goes to stderr"
+        "--timeout", type=positive, default=600, metavar="SECONDS", help="for each run (default: 600)"
     )
+    parser.add_argument("-y", "--yes", action="store_true", help="download without asking")
 
 
-def build_of(args: argparse.Namespace) -> str:
-    """`--build cuda --device cpu` tries the CUDA locks where there is no GPU."""
-    if args.build == "cpu" and args.device == "cuda":
-        raise InputError("A CPU build cannot run on --device cuda.", "Drop --build cpu.")
-    return str(args.build or args.device)
-
-
-def make_backend(args: argparse.Namespace, workspace: Workspace, progress: Progress) -> Backend:
-    if args.backend == "docker":
-        from gradcase.environments.docker import DockerBackend
-
-        return DockerBackend(workspace.docker, args.device, progress)
-    from gradcase.environments.local import LocalBackend
-    from gradcase.environments.store import Store
-
-    return LocalBackend(Store(cache_directory()), progress)
+def add_program(parser: argparse.ArgumentParser) -> None:
+    """A script or module, and the one environment that it runs in."""
+    parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]"
+    parser.add_argument("--python", metavar="EXE", help="the interpreter to use (default: python on PATH)")
+    parser.add_argument("--torch", metavar="VERSION", help="use a pinned torch release, such as 1.10")
+    add_requirements(parser)
+    add_backend(parser)
+    parser.add_argument(
+        "--device",
+        type=str.lower,
+        choices=("cpu", "cuda"),
+        help="cuda requires a GPU, and cpu hides every GPU",
+    )
+    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
+    parser.add_argument(
+        "words", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the script and its arguments"
+    )

@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from typing import Any, Iterator
+from typing import Iterator
 
-import msgspec
+from rich import progress
 from rich.console import Console
 from rich.filesize import decimal
 
-from gradcase import storage
-from gradcase.environments.protocol import Advance
+from gradcase.base.errors import SetupError
+from gradcase.base.progress import Advance, Progress
+from gradcase.base.text import printable
+
+LARGE_DOWNLOAD = 500_000_000
 
 
 def make_console(*, stderr: bool = False) -> Console:
@@ -24,22 +27,12 @@ def make_console(*, stderr: bool = False) -> Console:
 notices = make_console(stderr=True)
 
 
-def notice(text: str, style: str | None = None) -> None:
-    notices.print(text, style=style, soft_wrap=True)
-
-
-def print_json(**fields: Any) -> None:
-    document = msgspec.json.encode({"format": storage.FORMAT, **fields})
-    sys.stdout.buffer.write(msgspec.json.format(document) + b"\n")
-    sys.stdout.flush()
-
-
-class Meter:
+class Meter(Progress):
     """Progress bars on a terminal, and a line for each installation in a log."""
 
-    def __init__(self) -> None:
-        from rich import progress  # slow to import
-
+    def __init__(self, *, ask: bool = False) -> None:
+        """With `ask`, a person at a terminal may decline a large download."""
+        self._ask = ask and sys.stdin.isatty() and sys.stderr.isatty()
         self._bars = progress.Progress(
             progress.SpinnerColumn(),
             progress.TextColumn("{task.description}", markup=False),
@@ -52,6 +45,19 @@ class Meter:
             disable=not notices.is_terminal,
         )
         self._guard = threading.Lock()
+
+    def notice(self, text: str, style: str | None = None) -> None:
+        notices.print(printable(text), style=style, soft_wrap=True)
+
+    def downloading(self, size: int) -> None:
+        if size:
+            self.notice(f"Up to {decimal(size)} will be downloaded.")
+        if size >= LARGE_DOWNLOAD and self._ask:
+            print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                raise SetupError(
+                    "The download was declined.", "Choose fewer releases with --torch, or pass --yes."
+                )
 
     @contextlib.contextmanager
     def bar(self, label: str, total: int | None) -> Iterator[Advance]:
@@ -68,6 +74,6 @@ class Meter:
 
     @contextlib.contextmanager
     def installing(self, label: str, size: int) -> Iterator[Advance]:
-        notice(f"Installing {label}" + (f" ({decimal(size)})" if size else ""), "dim")
+        self.notice(f"Installing {label}" + (f" ({decimal(size)})" if size else ""), "dim")
         with self.bar(label[:50], size or None) as advance:
             yield advance

@@ -4,24 +4,20 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import Sequence
+from typing import Any
 
-from gradcase.cases.corpus import load_corpus, select_cases
-from gradcase.cases.schema import Case
-from gradcase.cli import arguments, run_summary
-from gradcase.cli.output import notice
-from gradcase.cli.run_execution import Execution
-from gradcase.errors import InputError
-from gradcase.locks.folder import LockFolder
-from gradcase.results import files
-from gradcase.results.matrix import load_matrix
-from gradcase.workspace import Workspace, find_workspace
+from gradcase.cli import arguments
+from gradcase.cli.json_output import print_json
+from gradcase.cli.output import Meter, make_console
+from gradcase.environments.choice import Choice
+from gradcase.jobs.running.run import Options, run_cases
+from gradcase.reports.terminal.run import as_json, print_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE|PATH", help="default: the whole corpus")
-    arguments.add_environment_arguments(parser, "the default columns")
-    arguments.add_json_argument(parser)
+    arguments.add_releases(parser, "the default columns")
+    arguments.add_json(parser)
     parser.add_argument("--python", metavar="EXE", help="run in this interpreter instead of the pinned ones")
     parser.add_argument(
         "--results", type=Path, metavar="DIR", help="record here, --python and outside cases too"
@@ -45,63 +41,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--slurm", action="store_true", help="send one Slurm job for each column")
 
 
-def run(args: argparse.Namespace) -> int:
-    _refuse_conflicts(args)
-    workspace = find_workspace()
-    locks = LockFolder(workspace.locks)
-    cases = select_cases(args.cases, workspace.cases)
-    if not cases:
-        raise InputError(f"There are no cases in {workspace.cases}.", "Write one with `gradcase new NAME`.")
-    # What is not the corpus on a pinned column stays out of its results, unless a folder is named.
-    recorded = [case for case in cases if args.results or (locks.is_in_corpus(case) and not args.python)]
-    folder: Path = args.results or workspace.results
-
-    execution = Execution(args, workspace, locks, cases, recorded, folder)
-    if args.python:
-        recorder = execution.in_own_interpreter()
-    else:
-        recorder = execution.on_slurm() if args.slurm else execution.on_pinned_columns()
-
-    if recorded and (recorder.changed or _reports_are_behind(folder, workspace)):
-        _write_reports(recorded, folder, workspace, locks)
-    status = run_summary.summarise(recorder.outcomes, cases, args, locks, workspace)
-    if recorded:
-        notice(f"Recorded in {folder}; open index.html there for the matrix.", "dim")
-    if len(recorded) < len(cases):
-        notice(
+def run(
+    cases: list[str],
+    json: bool,
+    results: Path | None,
+    force: bool,
+    jobs: int | None,
+    repeat: int,
+    no_fork: bool,
+    slurm: bool,
+    **where: Any,
+) -> int:
+    choice, meter = Choice(**where), Meter()
+    finished = run_cases(cases, choice, Options(results, force, jobs, repeat, not no_fork, slurm), meter)
+    print_run(make_console(stderr=json), finished.outcomes, finished.cases, choice, repeat)
+    if json:
+        print_json(**as_json(finished.outcomes))
+    if finished.recorded:
+        meter.notice(f"Recorded in {finished.folder}; open index.html there for the matrix.", "dim")
+    if len(finished.recorded) < len(finished.cases):
+        meter.notice(
             "Your own interpreter and cases outside the corpus are recorded only with --results DIR.", "dim"
         )
-    return status
-
-
-def _reports_are_behind(folder: Path, workspace: Workspace) -> bool:
-    page = folder / "index.html"
-    inputs = (workspace.cases, *folder.glob("*.json"))  # a case deleted, or results copied in
-    return not page.exists() or any(path.stat().st_mtime > page.stat().st_mtime for path in inputs)
-
-
-def _write_reports(recorded: Sequence[Case], folder: Path, workspace: Workspace, locks: LockFolder) -> None:
-    from gradcase.reports.publish import write_reports  # slow to import
-
-    try:
-        cases = {case.name: case for case in (*load_corpus(), *recorded)}
-        with files.exclusive(folder):
-            matrix = load_matrix(list(cases.values()), folder, locks)
-            write_reports(matrix, folder, workspace)
-    except InputError as error:
-        notice(f"The cells are recorded, but the reports were not written: {error}", "yellow")
-
-
-def _refuse_conflicts(args: argparse.Namespace) -> None:
-    pinned_only = {
-        "--torch": args.torch,
-        "--backend docker": args.backend == "docker",
-        "--slurm": args.slurm,
-        "--prune": args.prune,
-        "--build": args.build,
-    }
-    for flag, given in pinned_only.items():
-        if given and args.python:
-            raise InputError(
-                f"{flag} is for the pinned releases, and --python for your own.", "Drop one of them."
-            )
+    if not all(outcome.cell.was_run for outcome in finished.outcomes):
+        return 3
+    return int(any(outcome.other_seeds or not outcome.cell.as_declared for outcome in finished.outcomes))

@@ -1,1 +1,1 @@
-"""The environments that cases run in: local prefixes, containers and a user's own interpreter."""
+"""Where a guest runs: pinned local prefixes, containers and the user's own interpreter."""

@@ -9,9 +9,9 @@ import shutil
 import subprocess
 from typing import NamedTuple, Sequence
 
-from gradcase import releases
-from gradcase.errors import SetupError
-from gradcase.locks.schema import ColumnLock
+from gradcase.base import releases
+from gradcase.base.errors import SetupError
+from gradcase.environments.locks.schema import ColumnLock
 
 # The oldest driver that NVIDIA documents for each major CUDA release.
 _OLDEST_DRIVER = {10: 440, 11: 450, 12: 525, 13: 580}

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
-from typing import Callable, ContextManager, Mapping, NamedTuple, Protocol, Sequence
+from typing import Mapping, NamedTuple, Protocol, Sequence
 
-from gradcase.locks.schema import ColumnLock, Overlay
-
-Advance = Callable[[int], None]
-Progress = Callable[[str, int], ContextManager[Advance]]
-"""Shows one installation, given its label and its size in bytes."""
+from gradcase.environments.locks.schema import ColumnLock, Overlay
 
 
 class Launch(NamedTuple):
@@ -21,6 +18,13 @@ class Launch(NamedTuple):
     """Ends what killing `command` would leave running."""
 
 
+def merge_variables(
+    own: Mapping[str, str], added: Mapping[str, str], separator: str = os.pathsep
+) -> dict[str, str]:
+    search_path = separator.join(filter(None, (added.get("PYTHONPATH"), own.get("PYTHONPATH"))))
+    return {**own, **added, **({"PYTHONPATH": search_path} if search_path else {})}
+
+
 class Environment(Protocol):
     @property
     def provenance(self) -> Mapping[str, str]: ...
@@ -28,10 +32,16 @@ class Environment(Protocol):
     def libraries(self, overlay: Overlay) -> str | None:
         """Make the overlay ready, and give the folder of its PyPI packages as Python will see it."""
 
-    def launch(self, overlay: Overlay | None, variables: Mapping[str, str]) -> Launch: ...
+    def launch(
+        self, overlay: Overlay | None, variables: Mapping[str, str], writable: Sequence[Path] = ()
+    ) -> Launch:
+        """A given `PYTHONPATH` goes ahead of the environment's. Python may write the files in `writable`."""
 
     def visible(self, path: Path) -> str:
         """How Python will see a file of the host."""
+
+    def on_host(self, seen: str) -> str:
+        """The reverse of `visible`. A file that the host lacks keeps its name."""
 
     def check(self, overlay: Overlay | None) -> None:
         """Raise SetupError if the installed files are damaged."""

@@ -1,1 +1,1 @@
-"""Views of the matrix: the terminal, Markdown, CSV, SVG and the page."""
+"""Results for people: the terminal, Markdown, CSV, SVG and the page."""

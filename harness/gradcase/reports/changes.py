@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator, Literal, NamedTuple, Sequence
 
-from gradcase import releases
+from gradcase.base import releases
 from gradcase.cases.schema import Case, Device, LevelName
 from gradcase.results.matrix import Column, Matrix
 
@@ -82,7 +82,7 @@ def _origin(matrix: Matrix, case: Case, flip: Flip, device: Device) -> str:
         return "torch"
     ends = (flip.before, flip.after)
     if {matrix.verdicts(case, "minimal", column, device)[0] for column in ends} not in ({"bug"}, {"ok"}):
-        return "torch or a library: plain torch gave no answer"
+        return "torch or a library: the minimal level gave no answer"
     entries = [entry for column in ends if (entry := matrix.entry(case, "full", column, device))]
     old, new = ({**entry.provenance, **entry.cell.details["repro"].versions} for entry in entries)
     used = [*entries[1].cell.details["repro"].versions, *["torchvision"] * uses_torchvision]
@@ -91,7 +91,7 @@ def _origin(matrix: Matrix, case: Case, flip: Flip, device: Device) -> str:
         for name in dict.fromkeys(used)
         if name in old and name in new and releases.minor(old[name]) != releases.minor(new[name])
     ]
-    return f"{', '.join(moved)}, not torch" if moved else f"{case.meta.library} only, not plain torch"
+    return f"{', '.join(moved)}, not torch" if moved else f"{case.meta.library} only, not torch alone"
 
 
 def _notes(matrix: Matrix, case: Case, level: LevelName, flip: Flip, device: Device) -> Iterator[str]:

@@ -8,13 +8,13 @@ from typing import Iterator, Sequence
 
 from markupsafe import Markup
 
-from gradcase import releases
+from gradcase.base import releases
 from gradcase.cases.schema import Case, Device, LevelName
 from gradcase.reports.changes import changes_by_release, flips
 from gradcase.reports.templating import render
-from gradcase.reports.wording import DEVICE_NAMES, main_device, shown_verdicts
+from gradcase.reports.wording import DEVICE_NAMES, LEVEL_MEANINGS, main_device, shown_verdicts
 from gradcase.results.matrix import Column, Matrix
-from gradcase.verdicts import MEANINGS
+from gradcase.results.verdicts import MEANINGS
 
 _COLUMNS_PER_TABLE = 8  # what GitHub shows without scrolling
 _SHORT_TABLE_ROWS = 8
@@ -41,6 +41,7 @@ def results_readme(matrix: Matrix, *, beside_cases: bool) -> str:
         devices=devices,
         main_device=main_device(matrix),
         meanings=MEANINGS,
+        level_meanings=LEVEL_MEANINGS,
         beside_cases=beside_cases,
         cell=_cell,
     )
@@ -72,11 +73,9 @@ def _remarks(matrix: Matrix, device: Device) -> Iterator[tuple[Case, LevelName, 
     """The reason of each cell that has one. Neighbours with the same reason share a line."""
     for case in matrix.cases:
         for level in case.levels:
-            entries = [(c, matrix.entry(case, level, c, device)) for c in matrix.columns_on(device)]
-            for reason, run in itertools.groupby(entries, lambda pair: pair[1] and pair[1].cell.reason):
-                labels = [column.label for column, _ in run]
+            for reason, labels in matrix.stretches(case, level, device, lambda e: e and e.cell.reason):
                 if reason:
-                    yield case, level, releases.span(labels), reason
+                    yield case, level, releases.ranges(labels), reason
 
 
 def _telling_rows(matrix: Matrix, columns: list[Column]) -> list[Row]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Iterator, NamedTuple
 
+from gradcase.base import releases
+from gradcase.base.text import one_line
 from gradcase.cases.schema import Case, Device, LevelName, Verdict
 from gradcase.reports.templating import render
-from gradcase.reports.wording import DEVICE_NAMES, SIGNS, UNANSWERED, main_device, one_line
-from gradcase.results.matrix import Column, Matrix
+from gradcase.reports.wording import DEVICE_NAMES, SIGNS, UNANSWERED, main_device
+from gradcase.results.matrix import Entry, Matrix
 
 _LEFT, _TOP = 304, 62
 _COLUMN_WIDTH, _ROW_HEIGHT, _CASE_GAP = 27, 13, 5
@@ -61,18 +62,16 @@ def picture(matrix: Matrix) -> str:
 
 
 def _bars(matrix: Matrix, case: Case, level: LevelName, device: Device) -> Iterator[Bar]:
-    def outcome(column: Column) -> tuple[Verdict, Verdict, bool]:
-        entry = matrix.entry(case, level, column, device)
-        return (*matrix.verdicts(case, level, column, device), bool(entry and entry.stale))
+    def outcome(entry: Entry | None) -> tuple[Verdict, Verdict, bool]:
+        return (entry.cell.repro, entry.cell.fix, entry.stale) if entry else ("not-run", "not-run", False)
 
     x = _LEFT
-    for (repro, fix, stale), run in itertools.groupby(matrix.columns_on(device), outcome):
-        columns = list(run)
+    for (repro, fix, stale), columns in matrix.stretches(case, level, device, outcome):
         width = len(columns) * _COLUMN_WIDTH
         verdicts = [repro] if fix == "ok" or (fix == repro and fix in UNANSWERED) else [repro, fix]
         label = "/".join(verdicts) + " (stale)" * stale
         if repro == "bug" and len(columns) > 4:  # the releases are far above most bars
-            label += f" on {columns[0].label}–{columns[-1].label}"
+            label += f" on {releases.ranges(columns)}"
         if len(label) * _LETTER_WIDTH > width - 4:
             label = "/".join(SIGNS[verdict] for verdict in verdicts) + "*" * stale
         style = repro if repro in ("bug", "ok") else "blank" if repro in UNANSWERED else "other"

@@ -5,7 +5,8 @@ from __future__ import annotations
 import csv
 import io
 
-from gradcase.reports.wording import column_id, one_line
+from gradcase.base.text import one_line
+from gradcase.reports.wording import column_id
 from gradcase.results.matrix import Matrix
 
 HEADER = "case,level,torch,device,repro,fix,stale,library,mechanism,title,reason"

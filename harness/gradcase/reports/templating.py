@@ -10,7 +10,8 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
-from gradcase.reports.wording import GENERATED, one_line
+from gradcase.base.text import one_line
+from gradcase.reports.wording import GENERATED
 
 _LOADER = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
 # Code between backticks is shown as it is. An underscore inside a word is no emphasis.

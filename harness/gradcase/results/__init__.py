@@ -1,1 +1,1 @@
-"""Recorded outcomes: the files, and the matrix that they make together."""
+"""What runs came to: verdicts, the files that keep them, and the matrix."""

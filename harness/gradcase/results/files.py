@@ -9,10 +9,10 @@ from typing import ContextManager, Mapping, Sequence
 
 import msgspec
 
-from gradcase import storage
+from gradcase.base import storage
+from gradcase.base.errors import InputError
 from gradcase.cases.schema import Device
-from gradcase.errors import InputError
-from gradcase.verdicts import MEANINGS, Cell, Detail
+from gradcase.results.verdicts import MEANINGS, Cell, Detail
 
 
 class ResultsFile(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -5,15 +5,20 @@ from __future__ import annotations
 import itertools
 import shlex
 from pathlib import Path
-from typing import Mapping, NamedTuple, Sequence
+from typing import Callable, Iterator, Mapping, NamedTuple, Sequence, TypeVar
 
-from gradcase import releases
+from gradcase.base import releases
+from gradcase.base.errors import InputError
+from gradcase.base.workspace import find_workspace
 from gradcase.cases.schema import Case, Device, LevelName, Verdict
-from gradcase.locks.folder import LockFolder
-from gradcase.locks.schema import ColumnLock
-from gradcase.plan import NotLocked, plan_cell
+from gradcase.environments.locks.folder import LockFolder
+from gradcase.environments.locks.schema import ColumnLock
+from gradcase.environments.plan import NotLocked, plan_cell
+from gradcase.launch.observations import Lines
 from gradcase.results.files import ResultsFile, read_folder
-from gradcase.verdicts import Cell
+from gradcase.results.verdicts import Cell
+
+Alike = TypeVar("Alike")
 
 
 class Column(NamedTuple):
@@ -75,24 +80,33 @@ class Matrix:
         return [column for column in self.columns if (column, device) in self._recorded]
 
     def bug_entries(self, case: Case, level: LevelName) -> list[Entry]:
-        """Oldest release first, on any device."""
+        """The most telling comes last: current, on the CPU, and of the newest release."""
         entries = (
             self.entry(case, level, column, device) for device in self.devices for column in self.columns
         )
-        return [entry for entry in entries if entry and entry.cell.repro == "bug"]
+        bugs = [entry for entry in entries if entry and entry.cell.repro == "bug"]
+        return sorted(bugs, key=lambda entry: (not entry.stale, entry.cell.device == "cpu"))
+
+    def lines(self, case: Case, level: LevelName) -> Lines | None:
+        return next((e.cell.lines for e in reversed(self.bug_entries(case, level)) if e.cell.lines), None)
 
     def affected(self, case: Case, level: LevelName, device: Device = "cpu") -> str:
         """The releases on which the bug was seen. A range never spans a release that gave no answer."""
         pinned = [column for column in self.columns if not column.own]
-        seen = [(column, self.verdicts(case, level, column, device)[0]) for column in pinned]
-        stretches = [
-            [column.label for column, _ in stretch]
-            for is_bug, stretch in itertools.groupby(seen, lambda pair: pair[1] == "bug")
-            if is_bug
-        ]
-        if not stretches:
-            return "none" if any(verdict == "ok" for _, verdict in seen) else "unknown"
-        return ", ".join(map(releases.span, stretches))
+        seen = {column.label: self.verdicts(case, level, column, device)[0] for column in pinned}
+        bugs = [label for label, verdict in seen.items() if verdict == "bug"]
+        return releases.ranges(list(seen), bugs) or ("none" if "ok" in seen.values() else "unknown")
+
+    def stretches(
+        self, case: Case, level: LevelName, device: Device, key: Callable[[Entry | None], Alike]
+    ) -> Iterator[tuple[Alike, list[str]]]:
+        """The labels of neighbouring columns that `key` gives the same value."""
+        alike = itertools.groupby(self.columns_on(device), lambda c: key(self.entry(case, level, c, device)))
+        return ((value, [column.label for column in columns]) for value, columns in alike)
+
+    def is_stale(self, case: Case) -> bool:
+        entries = (self.entry(case, level, column) for level in case.levels for column in self.columns)
+        return any(entry and entry.stale for entry in entries)
 
     def rerun_command(self, case: Case, entry: Entry) -> str:
         word = case.name if self._locks.is_in_corpus(case) else case.path.name
@@ -117,6 +131,17 @@ class Matrix:
 
 def load_matrix(cases: Sequence[Case], folder: Path, locks: LockFolder) -> Matrix:
     return Matrix(cases, read_folder(folder), locks)
+
+
+def recorded_matrix(cases: Sequence[Case], folder: Path | None = None) -> Matrix:
+    """From `folder`, or else the user's own runs over the results that came with the corpus."""
+    if folder and not folder.is_dir():
+        raise InputError(f"{folder} is not a folder.", "Give --results the folder that a run recorded in.")
+    workspace = find_workspace()
+    folders = [folder] if folder else dict.fromkeys((workspace.shipped_results, workspace.results))
+    return Matrix(
+        cases, [file for each in folders for file in read_folder(each)], LockFolder(workspace.locks)
+    )
 
 
 def rerun_command(case_word: str, cell: Cell, backend: str, python: str = "PYTHON") -> str:

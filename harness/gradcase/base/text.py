@@ -1,0 +1,20 @@
+"""Keeping other people's words as words."""
+
+from __future__ import annotations
+
+import re
+
+
+def printable(text: str) -> str:
+    """Without the control characters that would steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A Markdown code block that `text` cannot close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"

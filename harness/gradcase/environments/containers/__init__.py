@@ -1,0 +1,1 @@
+"""Pinned environments in Docker or podman images."""

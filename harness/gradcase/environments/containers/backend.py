@@ -1,0 +1,131 @@
+"""Pinned environments in containers: no network, and the host's files read-only."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import uuid
+from pathlib import Path, PurePosixPath
+from typing import Mapping, Sequence
+
+from gradcase.base.errors import SetupError
+from gradcase.base.package import PACKAGE
+from gradcase.base.progress import Progress
+from gradcase.environments.containers.engine import Engine, last_lines
+from gradcase.environments.containers.image import Recipe
+from gradcase.environments.local.backend import libraries_name, prefix_name, prefix_variables
+from gradcase.environments.locks.schema import ColumnLock, Overlay
+from gradcase.environments.protocol import Launch, merge_variables
+
+_ENVS = "/opt/gradcase/envs"
+_HOST = "/host"
+_CONFINED = [
+    "--network=none",
+    "--cap-drop=ALL",
+    "--security-opt=no-new-privileges",
+    "--security-opt=label=disable",
+]
+
+
+class DockerBackend:
+    name = "docker"
+
+    def __init__(self, recipe_folder: Path, device: str, progress: Progress) -> None:
+        self._engine = Engine()
+        self._recipe = Recipe(recipe_folder)
+        self._progress = progress
+        self._device_flags = self._engine.gpu_flags if device == "cuda" else []
+
+    def has(self, column: ColumnLock, overlays: Sequence[Overlay]) -> bool:
+        return not self._engine.call("image", "inspect", self._recipe.tag(column, overlays)).returncode
+
+    def download_size(self, wanted: Sequence[tuple[ColumnLock, Sequence[Overlay]]]) -> int:
+        return sum(_size(column, overlays) for column, overlays in wanted if not self.has(column, overlays))
+
+    def prepare(self, column: ColumnLock, overlays: Sequence[Overlay], folders: Sequence[Path]) -> Container:
+        tag = self._recipe.tag(column, overlays)
+        built = self.has(column, overlays)
+        if self._device_flags:
+            self._require_gpu_runtime(tag if built else self._recipe.base)
+        if not built:
+            with self._progress.installing(f"the image {tag}", _size(column, overlays)):
+                self._recipe.build(self._engine, column, overlays)
+        return Container(self._engine, tag, column, [PACKAGE, *folders], self._device_flags)
+
+    def remove(self, column: ColumnLock, overlays: Sequence[Overlay], keep: Sequence[Overlay]) -> None:
+        tag = self._recipe.tag(column, overlays)
+        self._engine.call("rmi", tag)
+        self._engine.call("image", "prune", "--force", "--filter", f"label=gradcase.installer={tag}")
+
+    def _require_gpu_runtime(self, image: str) -> None:
+        def start(*flags: str) -> str | None:
+            started = self._engine.call("run", "--rm", *_CONFINED, *flags, image, "true")
+            return last_lines(started, 3) if started.returncode else None
+
+        if complaint := start(*self._device_flags):
+            if other := start():
+                raise SetupError(
+                    f"The image {image} cannot be started: {other}", "Check GRADCASE_BASE_IMAGE."
+                )
+            raise SetupError(
+                f"{self._engine.program} has no NVIDIA runtime to reach the GPU with: {complaint}",
+                "Install the NVIDIA Container Toolkit (for podman, then run `nvidia-ctk cdi generate`), "
+                "or use --backend local --device cuda.",
+            )
+
+
+class Container:
+    def __init__(
+        self, engine: Engine, image: str, column: ColumnLock, folders: Sequence[Path], device_flags: list[str]
+    ) -> None:
+        self.provenance = {"backend": DockerBackend.name, "image": image}
+        self._engine = engine
+        self._column = column
+        self._folders = folders
+        self._flags = [*_CONFINED, "--shm-size=1g", *device_flags, *engine.user_flags, *engine.platform_flags]
+        self._flags += [f"--mount={self._mount(folder, 'readonly')}" for folder in dict.fromkeys(folders)]
+        self._flags += ["--workdir", self.visible(Path.cwd()) if Path.cwd() in folders else "/tmp"]
+
+    def libraries(self, overlay: Overlay) -> str | None:
+        return f"{_ENVS}/{libraries_name(overlay)}" if overlay.pypi else None
+
+    def launch(
+        self, overlay: Overlay | None, variables: Mapping[str, str], writable: Sequence[Path] = ()
+    ) -> Launch:
+        prefix = f"{_ENVS}/{prefix_name(self._column, overlay)}"
+        inside = {"HOME": "/tmp", "USER": "gradcase", "LANG": "C.UTF-8"}
+        inside.update({name: os.environ[name] for name in ["CUDA_VISIBLE_DEVICES"] if name in os.environ})
+        inside.update(prefix_variables(prefix, self.libraries(overlay) if overlay else None, "/usr/bin:/bin"))
+        inside = merge_variables(inside, variables, ":")
+        name = f"gradcase-{uuid.uuid4().hex[:12]}"
+        command = [self._engine.program, "run", "--rm", "--interactive", "--name", name, *self._flags]
+        command += [f"--mount={self._mount(file)}" for file in writable]
+        command += [f"--env={key}={value}" for key, value in inside.items()]
+        command += [self.provenance["image"], f"{prefix}/bin/python"]
+        return Launch(command, dict(os.environ), [self._engine.program, "rm", "--force", name])
+
+    def visible(self, path: Path) -> str:
+        """Under a folder of its own, so that no mount hides the image's files."""
+        return str(PurePosixPath(_HOST, path.drive.rstrip(":"), *path.parts[1:]))
+
+    def on_host(self, seen: str) -> str:
+        for folder in self._folders:
+            if PurePosixPath(seen).is_relative_to(self.visible(folder)):
+                return str(folder / PurePosixPath(seen).relative_to(self.visible(folder)))
+        return seen
+
+    def check(self, overlay: Overlay | None) -> None:
+        """An image cannot change."""
+
+    def _mount(self, path: Path, *options: str) -> str:
+        row = io.StringIO()  # the engines read --mount as a CSV row
+        csv.writer(row).writerow(["type=bind", f"source={path}", f"target={self.visible(path)}", *options])
+        return row.getvalue().strip()
+
+
+def _size(column: ColumnLock, overlays: Sequence[Overlay]) -> int:
+    parts: list[ColumnLock | Overlay] = [column, *overlays]
+    return sum(p.size for p in {p for part in parts for p in part.conda}) + sum(
+        p.size for p in {p for part in parts for p in part.pypi}
+    )

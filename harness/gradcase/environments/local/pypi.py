@@ -1,0 +1,69 @@
+"""Installing locked PyPI packages with uv, without resolving."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Mapping, Sequence
+
+import uv
+
+from gradcase.base.orphans import die_with_parent
+from gradcase.environments.local import registries
+from gradcase.environments.locks.schema import PypiPackage
+
+WHEEL_PLATFORM = "x86_64-manylinux_2_28"
+# Found once, under the import lock: the search reads sysconfig, whose first use is not thread-safe.
+_UV = uv.find_uv_bin()
+
+
+def run_uv(
+    arguments: Sequence[str], files: Mapping[str, str], cache: Path, result: str | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Run uv in a folder that holds only `files`. The file `result` takes the place of its output."""
+    with tempfile.TemporaryDirectory(prefix="gradcase-") as folder:
+        for name, text in files.items():
+            Path(folder, name).write_text(text, encoding="utf-8")
+        finished = subprocess.run(
+            [_UV, "--cache-dir", str(cache), "--color", "never", "--quiet", *arguments],
+            cwd=folder,
+            env=registries.uv_variables(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            # Or a killed run's uv would go on writing into the next run's install.
+            preexec_fn=die_with_parent if sys.platform == "linux" else None,
+        )
+        if result:
+            finished.stdout = Path(folder, result).read_text(encoding="utf-8")
+        return finished
+
+
+def any_patch_of(python: str) -> str:
+    """uv reads `3.8` as 3.8.0, which rules out packages that ask for 3.8.1."""
+    return f"{python}.99"
+
+
+def install(
+    packages: Sequence[PypiPackage],
+    destination: Sequence[str],
+    cache: Path,
+    build_tools: Sequence[PypiPackage] = (),
+) -> None:
+    """`destination` is uv's own arguments for the interpreter and the folder."""
+    arguments = ["pip", "install", "--no-deps", "--require-hashes", "-r", "locked.txt", *destination]
+    arguments += ["--python-platform", WHEEL_PLATFORM, "--build-constraints", "tools.txt"]
+    arguments += [f"--no-binary={package.name}" for package in packages if package.from_source]
+    finished = run_uv(arguments, {"locked.txt": _pins(packages), "tools.txt": _pins(build_tools)}, cache)
+    if finished.returncode:
+        raise registries.download_failure("PyPI", finished.stderr)
+
+
+def _pins(packages: Sequence[PypiPackage]) -> str:
+    return "".join(
+        f"{package.name}=={package.version} {' '.join(f'--hash=sha256:{sha}' for sha in package.sha256)}\n"
+        for package in packages
+    )

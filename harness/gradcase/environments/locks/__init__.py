@@ -1,0 +1,1 @@
+"""The lock files: what they hold and how they are found."""

@@ -1,0 +1,89 @@
+"""Pinned releases with the libraries that a user's script asks for."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple, Sequence
+
+from gradcase.base.errors import InputError
+from gradcase.base.progress import SILENT, Progress
+from gradcase.base.workspace import cache_directory, find_workspace
+from gradcase.environments import gpu
+from gradcase.environments.choice import Choice
+from gradcase.environments.local.store import Store
+from gradcase.environments.locks.folder import LockFolder
+from gradcase.environments.locks.schema import ColumnLock, Overlay
+from gradcase.environments.protocol import Environment
+from gradcase.environments.resolving import adhoc
+from gradcase.environments.resolving.solvers import Unsolvable
+
+
+class NoWheels(InputError):
+    """The libraries exist, but not for this release."""
+
+
+class Build(NamedTuple):
+    column: ColumnLock
+    overlay: Overlay | None
+
+    @property
+    def overlays(self) -> list[Overlay]:
+        return [self.overlay] if self.overlay else []
+
+
+class PinnedReleases:
+    def __init__(self, choice: Choice, requirements: Sequence[str], progress: Progress = SILENT) -> None:
+        self.requirements = adhoc.without_column_packages(requirements)
+        self.locks = LockFolder(find_workspace().locks)
+        self._build = choice.locked_build
+        self._progress = progress
+        self._backend = choice.make_backend(progress)
+        self._gpus = gpu.find_gpus() if choice.device == "cuda" else []
+        if ignored := [
+            each for each in requirements if each not in self.requirements and not each.isidentifier()
+        ]:
+            progress.notice(
+                f"Each release brings its own torch and torchvision, so {', '.join(ignored)} is ignored."
+            )
+
+    def installed(self) -> set[str]:
+        releases = self.locks.releases("all")
+        return {torch for torch in releases if self._backend.has(self.locks.column(torch, self._build), [])}
+
+    def resolve(self, torch: str) -> Build:
+        """Raises NoWheels, or SetupError if the GPU cannot run this release."""
+        column = self.locks.column(torch, self._build)
+        gpu.require_drivable(column, self._gpus)
+        try:
+            return Build(column, adhoc.resolve(self.requirements, column, Store(cache_directory())))
+        except Unsolvable as refusal:
+            if "not found in the package registry" in " ".join(str(refusal).split()):
+                raise InputError(
+                    f"A requirement does not exist:\n{str(refusal).strip()}", "Check its name."
+                ) from None
+            raise NoWheels(
+                f"no wheels of {', '.join(self.requirements)} fit this release's Python {column.python}",
+                "Choose another release with --torch, or another version of the library.",
+            ) from None
+
+    def announce(self, builds: Sequence[Build]) -> None:
+        self._progress.downloading(self._backend.download_size([(b.column, b.overlays) for b in builds]))
+
+    def prepare(self, build: Build, folders: Sequence[Path]) -> Environment:
+        return self._backend.prepare(build.column, build.overlays, folders)
+
+    def remove(self, build: Build) -> None:
+        self._backend.remove(build.column, build.overlays, [])
+
+
+class Interpreter(NamedTuple):
+    executable: Path
+    variables: dict[str, str]
+
+
+def pinned_python(torch: str, requirements: Sequence[str] = ()) -> Interpreter:
+    """A release's bare interpreter, for the tests and the benchmarks."""
+    releases = PinnedReleases(Choice(), requirements)
+    build = releases.resolve(*releases.locks.releases(torch))
+    launch = releases.prepare(build, []).launch(build.overlay, {})
+    return Interpreter(Path(launch.command[0]), launch.variables)

@@ -1,0 +1,1 @@
+"""Asking the registries for exact builds. Running a locked case never does."""

@@ -1,0 +1,92 @@
+"""Solving a set of requirements on top of one column."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any, Sequence
+
+from packaging.version import InvalidVersion, Version
+
+from gradcase.base import storage
+from gradcase.cases import scripts
+from gradcase.cases.reading import COLUMN_OWNED
+from gradcase.cases.schema import Requirements
+from gradcase.environments.local.store import Store
+from gradcase.environments.locks.schema import (
+    ColumnLock,
+    CondaPackage,
+    Overlay,
+    PypiPackage,
+)
+from gradcase.environments.resolving import solvers
+
+_FIXED_BY_COLUMN = ("python", "pytorch", "libtorch", "torchvision", "numpy")
+
+
+class OverlaySolver:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._solved: dict[str, tuple[PypiPackage, ...] | solvers.Unsolvable] = {}
+
+    def solve(self, requirements: Requirements, column: ColumnLock, builder: Path | None = None) -> Overlay:
+        conda = self._solve_conda(requirements, column) if requirements.conda else ()
+        pypi = self._solve_pypi(requirements, column, builder) if requirements.pypi else ()
+        builds = any(package.from_source for package in pypi)
+        tools = self._resolve([solvers.SETUPTOOLS, "wheel"], column.python) if builds else ()
+        return Overlay(column.python, conda, pypi, tools)
+
+    def _solve_conda(self, requirements: Requirements, column: ColumnLock) -> tuple[CondaPackage, ...]:
+        if column.pypi:
+            raise solvers.Unsolvable("conda-forge packages cannot go on top of the official wheels")
+        fixed = [solvers.exact(package) for package in column.conda if package.name in _FIXED_BY_COLUMN]
+        solved = solvers.solve_conda(
+            [*column.request, *fixed, *requirements.conda],
+            self._store,
+            cuda=column.device == "cuda",
+            preferred=column.conda,
+        )
+        return tuple(package for package in solved if package not in column.conda)
+
+    def _solve_pypi(
+        self, requirements: Requirements, column: ColumnLock, builder: Path | None
+    ) -> tuple[PypiPackage, ...]:
+        # Leaving torch out also drops every library's bounds on it. NumPy goes the same way unless named.
+        named = set(map(scripts.requirement_name, requirements.pypi))
+        without = [*COLUMN_OWNED, *requirements.without, *({"numpy"} - named)]
+        solved = self._resolve(
+            requirements.pypi,
+            column.python,
+            without=without,
+            source=[scripts.normalised(name) for name in requirements.source],
+            preferred=_preferences(column),
+            builder=builder,
+        )
+        return tuple(p for p in solved if column.distributions.get(p.name) != p.version)
+
+    def _resolve(
+        self, wanted: Sequence[str], python: str, builder: Path | None = None, **options: Any
+    ) -> tuple[PypiPackage, ...]:
+        key = storage.digest(wanted, python, options)
+        if key not in self._solved:
+            try:
+                self._solved[key] = solvers.solve_pypi(
+                    wanted, python, self._store, builder=builder, **options
+                )
+            except solvers.Unsolvable as refusal:
+                self._solved[key] = refusal
+        answer = self._solved[key]
+        if isinstance(answer, solvers.Unsolvable):
+            raise answer
+        return answer
+
+
+def _preferences(column: ColumnLock) -> dict[str, str]:
+    preferred = {}
+    for name, version in column.distributions.items():
+        if name not in COLUMN_OWNED and not re.match("nvidia-|cuda-", name):
+            try:
+                preferred[name] = str(Version(version))
+            except InvalidVersion:
+                continue
+    return preferred

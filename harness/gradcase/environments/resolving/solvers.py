@@ -1,0 +1,126 @@
+"""Asking rattler and uv for exact builds."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+import rattler
+import rattler.exceptions
+import tomli
+
+from gradcase.environments.local import pypi, registries
+from gradcase.environments.local.backend import OLDEST_GLIBC
+from gradcase.environments.local.store import Store
+from gradcase.environments.locks.schema import CondaPackage, PypiPackage
+
+CONDA_PLATFORM = "linux-64"
+# Old source-only packages import pkg_resources, which later setuptools dropped.
+SETUPTOOLS = "setuptools<80"
+
+
+class Unsolvable(Exception):
+    """The registry answered, and has no builds that fit together."""
+
+
+def solve_conda(
+    specs: Sequence[str], store: Store, *, cuda: bool, preferred: Sequence[CondaPackage] = ()
+) -> tuple[CondaPackage, ...]:
+    # Fixed, so that a lock does not depend on the machine that wrote it.
+    machine = {
+        "__unix": "0",
+        "__linux": "4.18",
+        "__glibc": OLDEST_GLIBC,
+        **({"__cuda": "13"} if cuda else {}),
+    }
+    virtual = [
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+        )
+        for name, version in machine.items()
+    ]
+    gateway = rattler.Gateway(store.root / "packages" / "repodata", client=rattler.Client.default_client())
+    channels = [registries.conda_channel()]
+    subdirs: Any = [CONDA_PLATFORM, "noarch"]
+
+    async def solve() -> list[rattler.RepoDataRecord]:
+        known = await gateway.query(channels, subdirs, [exact(p) for p in preferred], recursive=False)
+        files = {package.file for package in preferred}
+        locked = [record for records in known for record in records if record.file_name in files]
+        return await rattler.solve(
+            channels, specs, gateway, subdirs, locked_packages=locked, virtual_packages=virtual
+        )
+
+    try:
+        records = asyncio.run(solve())
+    except rattler.exceptions.SolverError as error:
+        raise Unsolvable(str(error)) from None
+    except Exception as error:  # rattler's errors share no base class
+        raise registries.download_failure("conda-forge", str(error)) from None
+    return tuple(sorted(map(_conda_package, records), key=lambda package: package.name))
+
+
+def exact(package: CondaPackage) -> str:
+    return f"{package.name} =={package.version} {package.build}"
+
+
+def _conda_package(record: rattler.RepoDataRecord) -> CondaPackage:
+    return CondaPackage(
+        name=record.name.normalized,
+        version=str(record.version),
+        build=str(record.build),
+        subdir=record.subdir,
+        file=record.file_name,
+        sha256=(record.sha256 or b"").hex(),
+        size=record.size or 0,
+        noarch_python=record.noarch.python,
+    )
+
+
+def solve_pypi(
+    requirements: Sequence[str],
+    python: str,
+    store: Store,
+    *,
+    without: Sequence[str] = (),
+    source: Sequence[str] = (),
+    preferred: Mapping[str, str] | None = None,
+    builder: Path | None = None,
+) -> tuple[PypiPackage, ...]:
+    """Only the packages in `source` may be built, by `builder`, so that nobody needs a compiler."""
+    files = {
+        "wanted.txt": "\n".join(requirements),
+        "without.txt": "\n".join(without),
+        "tools.txt": SETUPTOOLS,
+        # uv keeps the versions that its output file already has, where they fit.
+        "pylock.toml": 'lock-version = "1.0"\ncreated-by = "gradcase"\npackages = ['
+        + ",".join(
+            f'{{name = "{name}", version = "{version}"}}' for name, version in (preferred or {}).items()
+        )
+        + "]",
+    }
+    arguments = ["pip", "compile", "wanted.txt", "--output-file", "pylock.toml", "--excludes", "without.txt"]
+    arguments += ["--python", str(builder or sys.executable), "--python-version", pypi.any_patch_of(python)]
+    arguments += ["--python-platform", pypi.WHEEL_PLATFORM, "--build-constraints", "tools.txt"]
+    arguments += ["--only-binary=:all:", *(f"--no-binary={name}" for name in source)]
+    with store.using_packages():
+        finished = pypi.run_uv(arguments, files, store.uv_packages, result="pylock.toml")
+    if "No solution found" in finished.stderr:
+        raise Unsolvable(finished.stderr)
+    if finished.returncode:
+        raise registries.download_failure("PyPI", finished.stderr)
+    return tuple(_pypi_package(entry, source) for entry in tomli.loads(finished.stdout).get("packages", []))
+
+
+def _pypi_package(entry: dict[str, Any], source: Sequence[str]) -> PypiPackage:
+    from_source = entry["name"] in source
+    files = [entry["sdist"]] if from_source else entry["wheels"]
+    return PypiPackage(
+        name=entry["name"],
+        version=entry["version"],
+        sha256=tuple(sorted(file["hashes"]["sha256"] for file in files)),
+        size=max(file.get("size", 0) for file in files),
+        from_source=from_source,
+    )

@@ -1,0 +1,39 @@
+"""Loads gradcase into an environment that has not installed it. Run as a script, it starts the worker."""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
+class _NoBytecode(importlib.machinery.SourceFileLoader):
+    """The package may lie in the host's site-packages, where nothing is to be written."""
+
+    def set_data(self, *args: object, **options: object) -> None:
+        pass
+
+
+def _find_in_package(folder: str) -> importlib.machinery.FileFinder:
+    if not os.path.join(folder, "").startswith(os.path.join(_PACKAGE, "")):
+        raise ImportError
+    return importlib.machinery.FileFinder(folder, (_NoBytecode, [".py"]))
+
+
+def load_package() -> None:
+    """The folder above the package is not put on sys.path: it holds the host's other packages."""
+    sys.path_hooks.insert(0, _find_in_package)
+    loader = _NoBytecode("gradcase", os.path.join(_PACKAGE, "__init__.py"))
+    spec = importlib.util.spec_from_file_location("gradcase", loader.path, loader=loader)
+    assert spec is not None
+    sys.modules["gradcase"] = importlib.util.module_from_spec(spec)
+    loader.exec_module(sys.modules["gradcase"])
+
+
+if __name__ == "__main__":
+    sys.path = [entry for entry in sys.path if entry != os.path.dirname(os.path.realpath(__file__))]
+    load_package()
+    from gradcase.guest.worker import server
+
+    server.main(sys.argv[1:])

@@ -1,0 +1,89 @@
+"""Reads the autograd graph: which node saved a tensor, and which nodes a backward pass would run."""
+
+from __future__ import annotations
+
+import functools
+import re
+from types import FrameType
+from typing import Any, Iterable, Sequence
+
+import torch
+
+_BATCH_NORM = torch.nn.functional.batch_norm.__code__
+_SLOT = "_raw_saved_"  # from torch 1.10, a node has one such attribute for each tensor that it saves
+_INPUT_NAMES = (
+    "self other input weight bias mat mat1 mat2 vec batch1 batch2 tensor1 tensor2 exponent target "
+    "mask condition index indices running_mean running_var"
+)
+
+
+@functools.lru_cache(maxsize=None)
+def slots_of(node_type: type) -> tuple[str, ...]:
+    """The attributes through which a node gives out its saved tensors."""
+    if hasattr(node_type, "saved_tensors"):
+        return ("saved_tensors",)
+    return tuple(f"_saved_{name[len(_SLOT) :]}" for name in dir(node_type) if name.startswith(_SLOT))
+
+
+@functools.lru_cache(maxsize=None)
+def is_built_in(node_type: type) -> bool:
+    return not hasattr(node_type, "saved_tensors") and bool(re.search(r"Backward\d*$", node_type.__name__))
+
+
+@functools.lru_cache(maxsize=None)
+def may_save_output(node_type: type, position: int) -> bool:
+    """False only if a node of this type surely does not save its output at that position."""
+    inputs = {f"_saved_{name}" for name in _INPUT_NAMES.split()}
+    other_outputs = {f"_saved_result{other}" for other in range(8) if other != position}
+    return not is_built_in(node_type) or not set(slots_of(node_type)) <= inputs | other_outputs
+
+
+def is_written_view(tensor: Any) -> bool:
+    """A write to a view moves its node, and what that saves, into a CopySlices of the base."""
+    return bool(tensor._is_view()) and type(tensor._base.grad_fn).__name__ == "CopySlices"
+
+
+def is_scratch(node: Any, slot: str) -> bool:
+    """The node's own kernels change this tensor after saving it, so a change is no harm."""
+    if slot in ("_saved_running_mean", "_saved_running_var"):
+        return bool(getattr(node, "_saved_training", True))
+    is_workspace = "Rnn" in node.name() and slot == "_saved_result3"
+    return is_workspace or slot == "_saved_noise"
+
+
+def is_running_statistic(tensor: Any, saver: FrameType) -> bool:
+    """The common case of `is_scratch`, known early enough to save the work."""
+    if saver.f_code is not _BATCH_NORM:
+        return False
+    arguments = saver.f_locals
+    return bool(arguments["training"]) and any(
+        tensor is arguments[name] for name in ("running_mean", "running_var")
+    )
+
+
+def nodes_to_run(roots: Iterable[Any], inputs: Sequence[Any]) -> list[Any]:
+    """All the nodes below the roots or, if there are `inputs`, those that lead to one."""
+    parents: dict[Any, list[Any]] = {node: [] for node in map(_node_of, roots) if node is not None}
+    nodes = list(parents)
+    for node in nodes:
+        for child, _ in node.next_functions:
+            if child is not None:
+                if child not in parents:
+                    nodes.append(child)
+                parents.setdefault(child, []).append(node)
+    if not inputs:
+        return nodes
+    ends = {_node_of(tensor) for tensor in inputs}
+    leaves = {id(tensor) for tensor in inputs}
+    pending = [node for node in nodes if node in ends or id(getattr(node, "variable", None)) in leaves]
+    leading = set()
+    while pending:
+        for parent in parents[pending.pop()]:
+            if parent not in leading:
+                leading.add(parent)
+                pending.append(parent)
+    return [node for node in nodes if node in leading]
+
+
+def _node_of(tensor_or_edge: Any) -> Any:
+    return tensor_or_edge.grad_fn if hasattr(tensor_or_edge, "grad_fn") else tensor_or_edge.node

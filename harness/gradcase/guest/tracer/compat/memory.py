@@ -1,0 +1,94 @@
+"""Where a tensor's memory is, and a fingerprint of what it holds."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import zlib
+from typing import Any, Iterable, Iterator
+
+import torch
+
+# Inside this, a tensor subclass or a function mode does not hear of the tracer's own calls.
+unobserved = torch._C.DisableTorchFunction
+
+_FEW_ELEMENTS = 8192  # above this, torch's vectorised sum is quicker than a CRC
+_COLUMNS = 1021  # a prime, so that moving rows of any usual length moves values between columns
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# Subclasses and modes that take over dispatch came in torch 1.10 and 1.13.
+_PLAIN_DISPATCH = getattr(torch.Tensor, "__torch_dispatch__", None)
+_dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
+
+
+def tensors_in(values: Iterable[Any]) -> Iterator[Any]:
+    """The tensors among the values, and in those of them that are lists or tuples of tensors."""
+    for value in values:
+        # Not isinstance, which would run the code of proxies and lazy objects.
+        if issubclass(type(value), torch.Tensor):
+            yield value
+        elif type(value) in (list, tuple) and value and issubclass(type(value[0]), torch.Tensor):
+            yield from (item for item in value if issubclass(type(item), torch.Tensor))
+
+
+def address_of(tensor: Any) -> int:
+    """The start of the storage, which all aliases share, or 0 if the tensor has none to read."""
+    kind = type(tensor)
+    if kind is not torch.Tensor and getattr(kind, "__torch_dispatch__", None) is not _PLAIN_DISPATCH:
+        return 0
+    try:
+        return max(0, int(tensor.data_ptr() - tensor.storage_offset() * tensor.element_size()))
+    except RuntimeError:  # sparse, or wrapped by torch.func
+        return 0
+
+
+def is_borrowed(tensor: Any) -> bool:
+    """Whether NumPy or another owner shares the memory. Only torch 2 can tell."""
+    if not hasattr(tensor, "untyped_storage"):
+        return False
+    storage = tensor.untyped_storage()
+    return hasattr(storage, "resizable") and not storage.resizable()
+
+
+def fingerprint(tensor: Any) -> int | None:
+    """A checksum of the tensor's own elements, or None if they cannot be read."""
+    if not address_of(tensor) or tensor.is_quantized or getattr(tensor, "is_nested", False):
+        return None
+    if torch._C._get_tracing_state():  # torch.jit.trace would record the reading
+        return None
+    is_dense = tensor.is_contiguous() or (tensor.dim() == 2 and tensor.stride() == (1, tensor.size(0)))
+    if is_dense and tensor.numel() <= _FEW_ELEMENTS and tensor.device.type == "cpu":
+        return _crc(tensor)
+    # A FLOP counter, say, must not count the tracer's sums, nor a torch.func transform wrap them.
+    with _guard("_DisableTorchDispatch" if _dispatch_modes() else ""), _guard("_DisableFuncTorch"):
+        return _crc_of_column_sums(tensor, is_dense)
+
+
+@contextlib.contextmanager
+def _guard(name: str) -> Iterator[None]:
+    """One of torch's guards, if this release has it. Up to 2.0, they hold for as long as they live."""
+    guard = getattr(torch._C, name, contextlib.nullcontext)()
+    with guard if hasattr(guard, "__enter__") else contextlib.nullcontext():
+        try:
+            yield
+        finally:
+            del guard
+
+
+def _crc(tensor: Any, start: int = 0) -> int:
+    return zlib.crc32(ctypes.string_at(tensor.data_ptr(), tensor.numel() * tensor.element_size()), start)
+
+
+def _crc_of_column_sums(tensor: Any, is_dense: bool) -> int:
+    """Lays the elements' bits out in rows, in the order of memory, and reads them once on their device."""
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.detach().resolve_conj())
+    integers = _INTEGERS[tensor.element_size()]
+    words = tensor.resolve_neg().view(integers)
+    if not is_dense:
+        # Permuted and expanded tensors need no copy; only those with gaps do.
+        axes = sorted([axis for axis in zip(words.stride(), words.shape) if axis[0]], reverse=True)
+        words = words.as_strided([size for _, size in axes], [stride for stride, _ in axes]).contiguous()
+    rows, rest = divmod(words.numel(), _COLUMNS)
+    sums = words.as_strided((rows, _COLUMNS), (_COLUMNS, 1)).sum(0, dtype=integers)
+    tail = words.as_strided((rest,), (1,), words.storage_offset() + rows * _COLUMNS)
+    return _crc(tail.cpu(), _crc(sums.cpu()))

@@ -1,0 +1,39 @@
+"""What a module holds, and how torch's own frames tell what is running."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Iterator
+
+import torch
+
+# The function that runs a module's forward, with the module as `self`.
+CALL = "_call_impl"
+OPTIMIZERS = os.path.join("torch", "optim", "")
+DDP_FILE = os.path.join("torch", "nn", "parallel", "distributed.py")
+# From torch 1.8, these methods of this class wrap a module's inputs and outputs in views, for a full hook.
+BACKWARD_HOOK = getattr(torch.utils.hooks, "BackwardHook", None)
+HOOK_WRAPPERS = ("setup_input_hook", "setup_output_hook")
+
+
+def is_module(thing: object) -> bool:
+    """Not isinstance, which runs the code of proxies. A module that is still being built does not count."""
+    return issubclass(type(thing), torch.nn.Module) and "_modules" in vars(thing)
+
+
+def children(module: Any) -> list[tuple[str, Any]]:
+    return [(name, child) for name, child in module._modules.items() if is_module(child)]
+
+
+def own_tensors(module: Any) -> Iterator[tuple[str, str, Any]]:
+    """`parameter` or `buffer`, its name and the tensor. The public methods may be overridden to do work."""
+    for kind in ("parameter", "buffer"):
+        for name, tensor in vars(module).get(f"_{kind}s", {}).items():
+            if tensor is not None:
+                yield kind, name, tensor
+
+
+def attribute(owner: object, name: str) -> Any:
+    """A module's attribute or buffer, read so that no property runs."""
+    fields = vars(owner) if is_module(owner) else {}
+    return fields.get(name, fields.get("_buffers", {}).get(name))

@@ -1,0 +1,46 @@
+"""A tensor's version counter, its base and its storage, none of which has a public name."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from typing import Any
+
+from gradcase.guest.tracer.compat.memory import address_of
+
+# Not functions, which the trace function would see.
+version = operator.attrgetter("_version")
+is_view = operator.methodcaller("_is_view")
+identity = operator.attrgetter("_cdata")
+
+
+def base_of(tensor: Any) -> Any:
+    return tensor._base if tensor._is_view() else tensor
+
+
+def version_of(tensor: Any) -> int | None:
+    """None for an inference tensor, which has no counter."""
+    try:
+        return int(tensor._version)
+    except RuntimeError:
+        return None
+
+
+def is_inference(tensor: Any) -> bool:
+    """torch 1.9 has no other way to tell."""
+    return version_of(tensor) is None
+
+
+def storage_of(tensor: Any) -> Any:
+    """A weak reference, which also keeps the storage's address from being used again."""
+    from torch.multiprocessing.reductions import StorageWeakRef
+
+    try:
+        return StorageWeakRef(tensor.storage()) if address_of(tensor) else None
+    except (RuntimeError, TypeError, ValueError):  # a type without a Python storage, or a lazy parameter
+        return None
+
+
+def holders(storage: int) -> int:
+    """A storage's reference count. Below torch 1.10 no call gives it; it follows the vtable pointer."""
+    return ctypes.c_size_t.from_address(storage + ctypes.sizeof(ctypes.c_void_p)).value

@@ -1,0 +1,1 @@
+"""Turns what was seen, or what torch refused, into a finding with its advice."""

@@ -1,0 +1,49 @@
+"""Knows when a backward pass begins and ends, however it was called."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, Callable, Sequence
+
+from gradcase.guest.tracer.compat import python
+from gradcase.guest.tracer.compat.engine import Engine, is_in_a_pass
+from gradcase.guest.tracer.watch.frames import Stack, capture
+
+
+class Pass:
+    def __init__(self, stack: Stack, roots: Sequence[Any], inputs: Sequence[Any]) -> None:
+        self.stack = stack
+        self.roots = roots
+        self.inputs = inputs
+        self.savers: dict[Any, Any] | None = None  # filled in when first needed
+
+
+class Passes(Engine):
+    def __init__(self, on_done: Callable[[], None], on_failed: Callable[[Pass, RuntimeError], None]) -> None:
+        self._on_done = on_done
+        self._on_failed = on_failed
+        self._running: list[tuple[int, Pass]] = []
+
+    def current(self) -> Pass | None:
+        """This thread's innermost pass or, in a thread of the engine, the latest."""
+        return self._in_this_thread() or next((each for _, each in self._running[::-1]), None)
+
+    def run_pass(self, roots: Sequence[Any], inputs: Sequence[Any], run: Callable[[], Any]) -> Any:
+        outer = self.current() if is_in_a_pass() else self._in_this_thread()
+        stack = outer.stack if outer else capture(python.frame())
+        this = Pass(stack, roots, inputs)
+        entry = (threading.get_ident(), this)
+        self._running.append(entry)
+        try:
+            gradients = run()
+        except RuntimeError as error:
+            self._on_failed(this, error)
+            raise
+        finally:
+            self._running.remove(entry)
+        if outer is None:
+            self._on_done()
+        return gradients
+
+    def _in_this_thread(self) -> Pass | None:
+        return next((each for thread, each in self._running[::-1] if thread == threading.get_ident()), None)

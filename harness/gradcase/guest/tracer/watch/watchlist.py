@@ -1,0 +1,220 @@
+"""The saved tensors that are alive, and who is to blame when one changes.
+
+A change is put down to a line only if the tensor was seen unchanged when that line began.
+Otherwise all that is known is a range: the last look that found it unchanged, and this one.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import threading
+from types import FrameType
+from typing import Any, Callable, Iterable, NamedTuple, Tuple
+
+from gradcase.base.places import Place
+from gradcase.guest.tracer.compat import memory, python
+from gradcase.guest.tracer.compat.tensors import version
+from gradcase.guest.tracer.watch.frames import Stack, capture, outside_torch, place_of
+
+_SHARED_BYTES = 256 << 20  # the most to read, at one look, of tensors with a known hidden alias
+_COST_OF_A_READ = 32 << 10  # the fixed cost of one fingerprint, in bytes
+_SECOND_LOOKS = 3
+_WRITES_KEPT = 8
+
+Moment = Tuple[int, Place]  # a tick of the watchlist's clock, and the line that was running
+
+
+class Write(NamedTuple):
+    """Either a stack or a range."""
+
+    stack: Stack | None
+    between: tuple[Place, Place] | None = None
+    method: str | None = None
+
+
+class Turn:
+    """A stretch in which one line of one thread ran, and no other line that is traced."""
+
+    __slots__ = ("budget", "frame", "line", "method", "names_a_writer", "start")
+
+    def __init__(
+        self,
+        frame: FrameType,
+        start: float,
+        *,
+        budget: int = 0,
+        names_a_writer: bool = False,
+        method: str | None = None,
+    ) -> None:
+        self.frame = frame
+        self.line = frame.f_lineno
+        self.start = start
+        self.budget = budget  # bytes of contents to compare at each end
+        self.names_a_writer = names_a_writer
+        self.method = method
+
+
+class Watched:
+    """One tensor, as autograd saved it once."""
+
+    def __init__(self, tensor: Any, saved: Stack, address: int) -> None:
+        self.tensor = tensor
+        self.saved = saved
+        self.address = address
+        self.version = self.last_version = version(tensor)
+        self.fingerprint: int | None = None
+        self.size = 0  # in bytes, if there is a fingerprint
+        self.version_seen = self.contents_seen = (0, saved.outside_torch)
+        self.writes: list[Write] = []  # those that raised the version
+        self.hidden_write: Write | None = None  # the one that changed the contents and not the version
+        self.claims = 0  # writes under way, whose thread will take the blame itself
+        self.output_of: str | None = None  # the node that saved it, if that node also made it
+        self.position = 0  # among that node's outputs
+        self.source = 0  # tells apart the tensors that share a storage
+        self.used = False
+
+    def take_fingerprint(self) -> None:
+        self.fingerprint = memory.fingerprint(self.tensor)
+        if self.fingerprint is not None:
+            self.size = self.tensor.numel() * self.tensor.element_size()
+
+
+class Watchlist:
+    def __init__(self, on_first: Callable[[], None]) -> None:
+        self.alive: dict[Watched, None] = {}
+        self.turns: dict[int, Turn | None] = {}  # by thread; None while its line is of no interest
+        self.doubted: dict[Watched, None] = {}  # to be looked at after every line
+        self.now = itertools.count(1).__next__
+        self._on_first = on_first
+        self._by_address: dict[int, dict[Watched, None]] = {}
+        self._shared: dict[Watched, None] = {}
+        self._doubted_places: dict[Place, int] = collections.Counter()
+        self._versions_seen = (0, Place("", 0))
+
+    def add(self, watched: Watched) -> None:
+        if not self.alive:
+            self._on_first()
+        place = watched.saved.outside_torch
+        watched.version_seen = watched.contents_seen = (self.now(), place)
+        self.alive[watched] = None
+        self._by_address.setdefault(watched.address, {})[watched] = None
+        if self._doubted_places and 0 < self._doubted_places.get(place, 0) <= _SECOND_LOOKS:
+            self.doubted[watched] = None
+
+    def remove(self, watched: Watched) -> None:
+        for group in (self.alive, self.doubted, self._shared):
+            group.pop(watched, None)
+        aliases = self._by_address.get(watched.address, {})
+        aliases.pop(watched, None)
+        if not aliases:
+            self._by_address.pop(watched.address, None)
+
+    def at(self, address: int) -> list[Watched]:
+        return list(self._by_address.get(address, ())) if address else []
+
+    def share(self, aliases: Iterable[Watched]) -> None:
+        """These have an alias that does not share their version counter."""
+        self._shared.update(dict.fromkeys(aliases))
+
+    def doubt(self, watched: Watched) -> None:
+        """A write to it was missed. Follow the next tensors that the same line saves more closely."""
+        self._doubted_places[watched.saved.outside_torch] += 1
+
+    def claim(self, aliases: list[Watched]) -> None:
+        """This thread is about to call something that may write to these."""
+        for watched in aliases:
+            self.update(watched)
+            watched.claims += 1
+
+    def settle(self, claimed: list[Watched], aliases: list[Watched], call: Turn) -> None:
+        """The call is over, and any change in `aliases` is its doing."""
+        for watched in dict.fromkeys(claimed + aliases):
+            self._compare(watched, call, None)
+        for watched in claimed:
+            watched.claims -= 1
+
+    def update(self, watched: Watched) -> None:
+        """Look at one tensor in the middle of a line."""
+        if not watched.claims:
+            self._compare(watched, self.turns.get(threading.get_ident()), None)
+
+    def look(self, finished: Turn | None, upcoming: Turn | None) -> None:
+        """Look at all tensors between two lines: at every version, and at what contents the budget allows."""
+        turn = upcoming or finished
+        assert turn is not None
+        moment = (self.now(), place_of(turn.frame, turn.line))
+        alive = list(self.alive)
+        budget = max(finished.budget if finished else 0, turn.budget)
+        chosen = [watched for watched in alive if version(watched.tensor) != watched.last_version]
+        chosen += [*self.doubted, *_within(list(self._shared), _SHARED_BYTES), *_within(alive, budget)]
+        for watched in dict.fromkeys(chosen):
+            if not watched.claims:
+                self._compare(watched, finished, moment)
+        self._versions_seen = moment
+
+    def _compare(self, watched: Watched, turn: Turn | None, moment: Moment | None) -> None:
+        tensor = watched.tensor
+        if tensor is None:
+            return
+        moment = moment or (self.now(), _here())
+        if version(tensor) != watched.last_version:
+            watched.last_version = version(tensor)
+            if len(watched.writes) < _WRITES_KEPT:
+                seen = max(watched.version_seen, self._versions_seen)
+                watched.writes.append(self._blame(turn, seen, moment))
+        elif watched.fingerprint is not None and watched.last_version == watched.version:
+            current = memory.fingerprint(tensor)
+            if current is None:
+                return
+            if current == watched.fingerprint:
+                watched.hidden_write = None  # never changed, or put back in time
+            elif watched.hidden_write is None:
+                watched.hidden_write = self._blame(turn, watched.contents_seen, moment)
+            watched.contents_seen = moment
+        watched.version_seen = moment
+
+    def _blame(self, turn: Turn | None, seen: Moment, moment: Moment) -> Write:
+        seen_at, seen_place = seen
+        if turn is None or not turn.names_a_writer:
+            turn = self._only_suspect(turn)
+        if turn is None:
+            return Write(None, (seen_place, moment[1]))
+        if seen_at < turn.start:
+            return Write(None, (seen_place, place_of(turn.frame, turn.line)))
+        return Write(capture(turn.frame, turn.line, whole=True), method=turn.method)
+
+    def _only_suspect(self, turn: Turn | None) -> Turn | None:
+        """`turn`, unless another traced thread is running and could have been the writer."""
+        if len(self.turns) < 2:
+            return turn
+        files = {thread: frame.f_code.co_filename for thread, frame in python.frames_by_thread().items()}
+        rivals = [
+            rival
+            for thread, rival in list(self.turns.items())
+            if thread != threading.get_ident()
+            and thread in files
+            and not files[thread].endswith(python.WAITING_ROOMS)
+        ]
+        writers = [rival for rival in rivals if rival and rival.names_a_writer]
+        if len(writers) == 1:
+            return writers[0]
+        return None if rivals else turn
+
+
+def _within(candidates: list[Watched], budget: int) -> list[Watched]:
+    """The oldest that fit, so that both ends of a line choose alike."""
+    chosen = []
+    for watched in candidates:
+        if budget < _COST_OF_A_READ:
+            break
+        cost = watched.size + _COST_OF_A_READ
+        if watched.fingerprint is not None and cost <= budget:
+            budget -= cost
+            chosen.append(watched)
+    return chosen
+
+
+def _here() -> Place:
+    caller = python.frame(1)
+    return place_of(outside_torch(caller) or caller)

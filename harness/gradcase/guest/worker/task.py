@@ -1,0 +1,121 @@
+"""One side of one level, in its own process. It reports what happened; the host gives the verdict."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import resource
+import sys
+import types
+import unittest
+from typing import Any
+
+from gradcase.guest.failures import Describer
+from gradcase.guest.worker import isolation, provenance
+from gradcase.guest.worker.lines import find_lines
+from gradcase.guest.worker.proof import Prover
+from gradcase.guest.worker.scenario import Scenario
+
+MEMORY_LIMIT = 4 << 30
+
+
+def run(task: dict[str, Any], channel: int) -> None:
+    os.set_inheritable(channel, False)
+    import torch  # noqa: F401  (before the limit, as in a forked task)
+
+    if task["device"] == "cpu":  # CUDA maps far more than it uses
+        _limit_memory()
+    sys.argv = [task["path"]]
+    module = types.ModuleType("gradcase_case")
+    owner = os.getpid()
+    try:
+        report = _unmet_need(task) or {"ended": "finished", **_observe(task, module)}
+        if report["ended"] == "finished" and hasattr(module, task["function"]):
+            report.update(_prove(task, module, failed="failure" in report))
+    except unittest.SkipTest as skip:
+        report = {"ended": "n/a", "reason": str(skip), "excused": True}
+    except SystemExit as stop:
+        report = {"ended": "crash", "reason": f"the case called sys.exit({stop.code!r})"}
+    if os.getpid() != owner:  # a child that the case forked has come back here
+        return
+    sys.stdout.flush()
+    isolation.send(channel, {**report, "versions": provenance.versions(task["distributions"])})
+    # Last, and apart: tracing switches torch's own check off, so no verdict may come from it.
+    if task["explain"] and any(map(report.get, ("failure", "problems", "failed_check"))):
+        isolation.send(channel, {"tracer_failure": "the process ended while the case was traced"})
+        build = getattr(module, task["function"], None)
+        found = build and find_lines(
+            lambda: Scenario(build, task["device"], task["seed"]).step(),
+            report.get("failure"),
+            _describer(task),
+        )
+        isolation.send(channel, {"tracer_failure": None, **(found or {})})
+
+
+def _limit_memory() -> None:
+    with contextlib.suppress(OSError, ValueError), open("/proc/self/statm") as statm:
+        in_use = int(statm.read().split()[5]) * resource.getpagesize()
+        hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        resource.setrlimit(resource.RLIMIT_DATA, (in_use + MEMORY_LIMIT, hard))
+
+
+def _unmet_need(task: dict[str, Any]) -> dict[str, Any] | None:
+    for name in task["needs"]:
+        parts = name.split(".")
+        found = None
+        for depth, part in enumerate(parts, 1):
+            try:
+                found = getattr(found, part, None) or importlib.import_module(".".join(parts[:depth]))
+            except ImportError:
+                return {"ended": "n/a", "reason": f"{name} does not exist here"}
+    return None
+
+
+def _observe(task: dict[str, Any], module: types.ModuleType) -> dict[str, Any]:
+    stage = "setup"
+    try:
+        module.__file__ = task["path"]
+        sys.modules[module.__name__] = module
+        exec(compile(task["source"], task["path"], "exec", dont_inherit=True), module.__dict__)
+        scenario = Scenario(getattr(module, task["function"]), task["device"], task["seed"])
+        stage = "forward"
+        scenario.step()
+        stage = "check"
+        return _check(scenario)
+    except (unittest.SkipTest, SystemExit):
+        raise
+    except BaseException as error:
+        return {"failure": _describer(task).failure(error, stage)}
+
+
+def _check(scenario: Scenario) -> dict[str, Any]:
+    try:
+        answer = scenario.check() if scenario.check else None
+        if answer is None or answer:
+            return {}
+        return {"failed_check": "the case's check returned a false value"}
+    except AssertionError as error:
+        return {"failed_check": f"the case's check failed: {str(error)[:300] or 'an assertion is false'}"}
+
+
+def _prove(task: dict[str, Any], module: types.ModuleType, failed: bool) -> dict[str, Any]:
+    prover = Prover(getattr(module, task["function"]), task["device"], task["seed"])
+    try:
+        if task["reference"]:
+            if failed:
+                return {}
+            return {"proof": "reference", "problems": prover.by_reference(getattr(module, task["reference"]))}
+        report: dict[str, Any] = {}
+        if not failed:
+            loss, problems = prover.by_finite_differences()
+            report = {"proof": "finite-differences", "problems": problems, "loss": repr(loss)}
+        elif task["side"] == "repro":
+            report["loss"] = repr(prover.loss_without_autograd())
+        return report
+    except Exception as error:
+        return {"proof_failure": _describer(task).failure(error, "proof")}
+
+
+def _describer(task: dict[str, Any]) -> Describer:
+    return Describer(task["path"], f"cases/{os.path.basename(task['path'])}")

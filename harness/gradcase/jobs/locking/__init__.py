@@ -1,0 +1,1 @@
+"""`gradcase lock`: resolving, trying out and writing the locks."""

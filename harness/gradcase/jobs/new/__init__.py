@@ -1,0 +1,1 @@
+"""`gradcase new`: a case from the template, or from a failing script."""

@@ -1,0 +1,101 @@
+"""Drafting a case from a failing script. The signature and the range come from real runs."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from typing import Sequence
+
+from gradcase.base import releases
+from gradcase.base.torch_errors import pattern_for
+from gradcase.cases.reading import DRAFT_MARK
+from gradcase.cases.scripts import Script
+from gradcase.jobs.new.reshaping import reshape
+from gradcase.results.script_runs import Run
+
+_DRAFT = '''\
+# /// script
+# dependencies = {dependencies}
+#
+# [tool.gradcase]
+# format = 1
+# title = "{mark}: the bug, in one line"
+# report = "{mark}: the report's link, or delete this line if there is none"
+# mechanism = "{mark}: one from docs/mechanisms.md, such as saved-output"
+#
+# [tool.gradcase.full]
+{libraries}# error = {{ type = "{type}", match = {match}, phase = "{phase}" }}
+# # Drafted from runs on torch {ran}.
+# expect = [
+{rules}# ]
+# ///
+"""{mark}: the cause, in plain words.
+
+Fix: {mark}: the fix, in plain words.
+"""
+
+{imports}
+
+
+def build(device, fixed):
+    # {mark}: put each tensor and module on `device`, and write the fix under `if fixed:`
+{body}
+
+
+def repro(device):
+    return build(device, fixed=False)
+
+
+def fix(device):
+    return build(device, fixed=True)
+
+
+{main_block}'''
+
+
+def draft_case(script: Script, requirements: Sequence[str], runs: Sequence[Run], template: str) -> str:
+    """`runs` are in order of release, and at least one has an exception. The commonest one is the bug."""
+    failures = [run for run in runs if run.error]
+    bug = max(reversed(failures), key=lambda run: sum(other.behaviour == run.behaviour for other in failures))
+    assert bug.error
+    shape = reshape(script.source, bug.error.trainable)
+    own_lines = [frame.line for frame in bug.error.frames if frame.file == script.path.name]
+    in_backward = bug.error.phase == "backward"
+    in_step = any(line in shape.step_lines for line in own_lines)
+    libraries = (
+        f"# pypi = {json.dumps(list(requirements))}\n"
+        f"# # {DRAFT_MARK}: add a minimal level, and run `gradcase lock` with this case's name\n"
+    )
+    return _DRAFT.format(
+        mark=DRAFT_MARK,
+        dependencies=json.dumps(["torch", *requirements]),
+        libraries=libraries if requirements else "",
+        type=bug.error.types[0],
+        match=json.dumps(pattern_for(bug.error.message), ensure_ascii=False),
+        phase="backward" if in_backward else "forward" if in_step else "setup",
+        ran=", ".join(releases.minor(run.torch) for run in runs),
+        rules="".join(f"#   {rule},\n" for rule in _rules(runs, bug)),
+        imports=shape.imports,
+        body=shape.body,
+        main_block=template[template.index('if __name__ == "__main__":') :],
+    )
+
+
+def _rules(runs: Sequence[Run], bug: Run) -> list[str]:
+    """One for each stretch that is not `ok`. A stretch reaches up to the next release that was run."""
+    stretches = [list(alike) for _, alike in itertools.groupby(runs, lambda run: run.behaviour)]
+    rules = []
+    for index, (first, *_) in enumerate(stretches):
+        bounds = [f">={releases.minor(first.torch)}"] if index else []
+        bounds += [f"<{releases.minor(later[0].torch)}" for later in stretches[index + 1 : index + 2]]
+        fields = [f'torch = "{",".join(bounds)}"'] if bounds else []
+        if first.behaviour == bug.behaviour:
+            fields += ['repro = "bug"']
+        elif first.outcome == "ok":
+            continue
+        else:  # inside a case, a missing API is an exception like any other
+            verdict = "error" if first.outcome == "n/a" else first.outcome
+            reason = json.dumps(f"{DRAFT_MARK}: check this rule: {first.detail}", ensure_ascii=False)
+            fields += [f'repro = "{verdict}"', f'fix = "{verdict}"', f"reason = {reason}"]
+        rules.append(f"{{ {', '.join(fields)} }}")
+    return rules

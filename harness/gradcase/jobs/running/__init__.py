@@ -1,0 +1,1 @@
+"""`gradcase run` and `pytest cases`."""

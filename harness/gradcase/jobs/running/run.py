@@ -1,0 +1,205 @@
+"""Plan, run, record and report: in your own interpreter, on the pinned columns, or on Slurm."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Callable, NamedTuple, Sequence
+
+from gradcase.base import releases
+from gradcase.base.errors import InputError
+from gradcase.base.progress import Progress
+from gradcase.base.workspace import Workspace, cache_directory, find_workspace
+from gradcase.cases.corpus import load_corpus, select_cases
+from gradcase.cases.schema import Case
+from gradcase.environments import gpu
+from gradcase.environments.choice import Choice
+from gradcase.environments.locks.folder import LockFolder
+from gradcase.environments.locks.schema import Overlay
+from gradcase.environments.own import for_cases
+from gradcase.environments.plan import ColumnPlan, NotLocked, plan_column
+from gradcase.environments.protocol import Environment
+from gradcase.jobs.running.cell_cache import CellCache
+from gradcase.jobs.running.column import ColumnRun
+from gradcase.jobs.running.own import plan_own_column
+from gradcase.jobs.running.recorder import Recorder
+from gradcase.jobs.running.scheduler import run_columns
+from gradcase.results import files
+from gradcase.results.verdicts import Outcome
+
+
+class Options(NamedTuple):
+    results: Path | None = None
+    force: bool = False
+    jobs: int | None = None
+    repeat: int = 1
+    fork: bool = True
+    slurm: bool = False
+
+
+class Finished(NamedTuple):
+    cases: Sequence[Case]
+    outcomes: Sequence[Outcome]
+    recorded: Sequence[Case]
+    folder: Path
+
+
+def run_cases(words: Sequence[str], choice: Choice, options: Options, progress: Progress) -> Finished:
+    choice.refuse_conflicts({"--slurm": options.slurm})
+    workspace = find_workspace()
+    cases = select_cases(words, workspace.cases)
+    if not cases:
+        raise InputError(f"There are no cases in {workspace.cases}.", "Write one with `gradcase new NAME`.")
+    execution = _Execution(cases, choice, options, progress)
+    if choice.python:
+        recorder = execution.in_own_interpreter(choice.python)
+    else:
+        recorder = execution.on_slurm() if options.slurm else execution.on_pinned_columns()
+    folder = execution.folder
+    if execution.recorded and (recorder.changed or _reports_are_behind(folder, workspace)):
+        from gradcase.jobs.report import publish  # slow to import
+
+        try:
+            publish(execution.recorded, folder, folder)
+        except InputError as error:
+            progress.notice(f"The cells are recorded, but the reports were not written: {error}", "yellow")
+    outcomes = sorted(
+        recorder.outcomes, key=lambda o: (releases.numeric(o.cell.torch), o.cell.case, o.cell.level)
+    )
+    return Finished(cases, outcomes, execution.recorded, folder)
+
+
+def _reports_are_behind(folder: Path, workspace: Workspace) -> bool:
+    page = folder / "index.html"
+    inputs = (workspace.cases, *folder.glob("*.json"))  # a case deleted, or results copied in
+    return not page.exists() or any(path.stat().st_mtime > page.stat().st_mtime for path in inputs)
+
+
+class _Execution:
+    def __init__(self, cases: Sequence[Case], choice: Choice, options: Options, progress: Progress) -> None:
+        workspace = find_workspace()
+        self.cases, self.choice, self.options, self.progress = cases, choice, options, progress
+        self.locks = LockFolder(workspace.locks)
+        self.folder = options.results or workspace.results
+        # What is not the corpus on a pinned column stays out of its results, unless a folder is named.
+        self.recorded = [
+            c for c in cases if options.results or (self.locks.is_in_corpus(c) and not choice.python)
+        ]
+
+    def in_own_interpreter(self, python: str) -> Recorder:
+        environment = for_cases(python)
+        column, provenance = plan_own_column(self.cases, environment, self.choice.device)
+        recorder = self._recorder([column], None)
+        run = recorder.new_run(column, provenance, repeat=self.options.repeat, fork=self.options.fork)
+        self._execute([run], lambda _: environment, recorder, lambda _: None)
+        return recorder
+
+    def on_slurm(self) -> Recorder:
+        from gradcase.jobs.running.slurm import run_on_slurm
+
+        columns = self._pinned_columns()
+        recorder = self._recorder(columns, None)
+        run_on_slurm(
+            columns,
+            _forwarded_flags(self.choice, self.options),
+            self.options.jobs or 2,
+            recorder,
+            self.progress.notice,
+        )
+        return recorder
+
+    def on_pinned_columns(self) -> Recorder:
+        choice, options = self.choice, self.options
+        columns = self._pinned_columns()
+        backend = choice.make_backend(self.progress)
+        cards = gpu.find_gpus() if choice.device == "cuda" else []
+        recorder = self._recorder(columns, CellCache(cache_directory(), f"{backend.name} {cards}"))
+        again = options.force or options.repeat > 1 or not options.fork
+        pending = columns if again else [recorder.reuse(column) for column in columns]
+        runs = [
+            recorder.new_run(column, {"backend": backend.name}, repeat=options.repeat, fork=options.fork)
+            for column in pending
+        ]
+        wanted = [
+            (r.column.lock, self._overlays(r.column))
+            for r in runs
+            if r.groups and r.column.lock and gpu.can_drive(r.column.lock, cards)
+        ]
+        self.progress.downloading(backend.download_size(wanted))
+
+        def prepare(column: ColumnPlan) -> Environment:
+            assert column.lock
+            gpu.require_drivable(column.lock, cards)
+            return backend.prepare(
+                column.lock, self._overlays(column), [case.path.parent for case in self.cases]
+            )
+
+        def prune(run: ColumnRun) -> None:
+            index = runs.index(run)
+            if choice.prune and run.column.lock:
+                later = [overlay for other in runs[index + 1 :] for overlay in other.column.overlays]
+                backend.remove(run.column.lock, self._overlays(columns[index]), later)
+
+        self._execute(runs, prepare, recorder, prune)
+        return recorder
+
+    def _pinned_columns(self) -> list[ColumnPlan]:
+        build = self.choice.locked_build
+        locked = [self.locks.column(torch, build) for torch in self.locks.releases(self.choice.torch)]
+        return [plan_column(self.cases, lock, self.choice.device, self.locks) for lock in locked]
+
+    def _overlays(self, column: ColumnPlan) -> list[Overlay]:
+        """An image holds the whole corpus's, so that it serves any choice of cases."""
+        assert column.lock
+        overlays = column.overlays
+        for case in load_corpus() if self.choice.backend == "docker" else ():
+            with contextlib.suppress(NotLocked):
+                overlays += plan_column([case], column.lock, column.device, self.locks).overlays
+        return overlays
+
+    def _recorder(self, columns: Sequence[ColumnPlan], cache: CellCache | None) -> Recorder:
+        if self.recorded:
+            files.require_writable(self.folder)
+            for column in columns:  # a damaged file is named before any work is done
+                files.read_file(
+                    files.results_path(self.folder, column.torch, column.device, own=not column.lock)
+                )
+        return Recorder(self.folder, {case.name for case in self.recorded}, cache)
+
+    def _execute(
+        self,
+        runs: Sequence[ColumnRun],
+        prepare: Callable[[ColumnPlan], Environment],
+        recorder: Recorder,
+        after: Callable[[ColumnRun], None],
+    ) -> None:
+        def on_done(run: ColumnRun) -> None:
+            recorder.write(run.column.torch)
+            if run.groups:
+                self.progress.notice(f"Finished torch {run.column.torch}", "dim")
+            after(run)
+
+        with self.progress.bar("Running cells", sum(len(run.column.cells) for run in runs)) as advance:
+            recorder.on_outcome = lambda: advance(1)
+            try:
+                run_columns(
+                    runs,
+                    prepare,
+                    jobs=self.options.jobs or _usable_cores(),
+                    on_done=on_done,
+                    one_at_a_time=self.choice.prune,
+                )
+            finally:
+                recorder.write_all()
+
+
+def _forwarded_flags(choice: Choice, options: Options) -> list[str]:
+    flags = ["--backend", choice.backend, "--device", choice.device, "--repeat", str(options.repeat)]
+    flags += ["--build", choice.build] if choice.build else []
+    switches = {"--force": options.force, "--no-fork": not options.fork, "--prune": choice.prune}
+    return flags + [flag for flag, given in switches.items() if given]
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""`gradcase try`: a user's own script on several releases."""

@@ -1,0 +1,1 @@
+"""The one way to start a guest: in any environment, with any instrument."""

@@ -1,0 +1,131 @@
+"""A user's script in a guest, with an instrument that reports through a journal."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+from typing import IO, Any, Mapping, NamedTuple, Sequence
+
+from gradcase.base.orphans import die_with_parent
+from gradcase.base.package import GUEST
+from gradcase.environments.locks.schema import Overlay
+from gradcase.environments.protocol import Environment
+from gradcase.guest import journal
+from gradcase.launch.guest import Guest
+
+OUTPUT_LIMIT = 10_000_000
+_TAIL = 100_000
+_SECONDS_TO_END = 3
+
+
+class Instrument(NamedTuple):
+    module: str
+    """A module of the guest, whose `start` is called with the journal and the options."""
+    options: Mapping[str, Any]
+
+
+class Terminal(NamedTuple):
+    """The script has the user's input and output, and Ctrl-C ends it early."""
+
+    to_stderr: bool = False
+
+
+class Log(NamedTuple):
+    """The script has no input, and its output goes to a file."""
+
+    path: Path
+    timeout: float
+
+
+class Ending(NamedTuple):
+    status: int | None
+    """None after the time limit or Ctrl-C. What was reported until then still counts."""
+    fatal_signal: int | None
+    events: list[tuple[str, Any]]
+
+    def values(self, event: str) -> list[Any]:
+        return [value for name, value in self.events if name == event]
+
+
+def run_script(
+    environment: Environment,
+    overlay: Overlay | None,
+    arguments: Sequence[str],
+    instrument: Instrument,
+    output: Terminal | Log,
+    device: str | None,
+) -> Ending:
+    """Raises SetupError if the script never started."""
+    with tempfile.TemporaryDirectory(prefix="gradcase-") as folder:
+        path = Path(folder, "journal")
+        path.touch()
+        variables = journal.settings(environment.visible(path), *instrument)
+        variables["PYTHONPATH"] = environment.visible(GUEST / "startup")
+        if isinstance(output, Log):
+            variables["PYTHONUNBUFFERED"] = "1"
+        guest = Guest(
+            environment,
+            overlay,
+            arguments,
+            device=device,
+            variables=variables,
+            writable=[path],
+            **_streams(output),
+        )
+        try:
+            status = _log(guest, output) if isinstance(output, Log) else _attend(guest)
+        finally:
+            guest.stop()
+        ending = Ending(status, guest.fatal_signal, journal.Journal(str(path)).read())
+    if status is not None and not ending.values("started"):
+        logged = output.path.read_text("utf-8", "replace") if isinstance(output, Log) else ""
+        raise guest.start_failure(logged or "it did not load gradcase; any message of its own is above")
+    return ending
+
+
+def _streams(output: Terminal | Log) -> dict[str, Any]:
+    if isinstance(output, Terminal):
+        return {"foreground": True, "stdout": 2 if output.to_stderr else None}
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return {**streams, "preexec_fn": die_with_parent if os.name == "posix" else None}
+
+
+def _attend(guest: Guest) -> int | None:
+    try:
+        return guest.process.wait()
+    except KeyboardInterrupt:
+        # Ctrl-C has reached the script too, and it gets a moment to clean up.
+        for stop in (guest.process.terminate, guest.stop):
+            with contextlib.suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+                guest.process.wait(_SECONDS_TO_END)
+            stop()
+        return None
+
+
+def _log(guest: Guest, log: Log) -> int | None:
+    copier = threading.Thread(target=_copy, args=(guest.process.stdout, log.path.open("wb")), daemon=True)
+    copier.start()
+    status = None
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        status = guest.process.wait(log.timeout)
+    guest.stop()
+    copier.join(5)  # a daemon that the script left may hold the pipe
+    return status
+
+
+def _copy(output: IO[bytes], kept: IO[bytes]) -> None:
+    """Keeps the first OUTPUT_LIMIT bytes and the end."""
+    tail = bytearray()
+    with output, kept:
+        for line in iter(lambda: output.readline(1 << 20), b""):
+            if kept.tell() < OUTPUT_LIMIT:
+                kept.write(line)
+            else:
+                tail += line
+                del tail[:-_TAIL]
+        if tail:
+            kept.write(b"\n[output left out]\n" + tail)

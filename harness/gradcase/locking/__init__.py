@@ -1,1 +1,0 @@
-"""Writing locks: the only code that resolves."""

@@ -1,1 +1,0 @@
-"""The lock files: what they hold and how they are found. `gradcase.locking` writes them."""

@@ -1,0 +1,1 @@
+"""The one ranking of cases, for `match`, the page, `explain` and `try`."""

@@ -1,0 +1,158 @@
+"""What the page's scripts are given. This is no public format: the JSON results and the CSV are."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator
+
+import msgspec
+
+from gradcase.base import releases
+from gradcase.cases.schema import Case, Device, LevelName
+from gradcase.matching import pasted
+from gradcase.matching.clues import CEILINGS
+from gradcase.matching.ranking import MOST_LABELS, MOST_MATCHES
+from gradcase.matching.suspects import gather_suspects
+from gradcase.reports.changes import changes_by_release, flips
+from gradcase.reports.page.fix_diff import fix_diff
+from gradcase.reports.page.highlight import highlight
+from gradcase.reports.wording import (
+    DEVICE_NAMES,
+    LEVEL_MEANINGS,
+    SIGNS,
+    UNANSWERED,
+    column_id,
+    fix_in_words,
+    main_device,
+)
+from gradcase.results.matrix import Column, Entry, Matrix
+from gradcase.results.verdicts import MEANINGS, Cell, Detail
+
+
+class _Pool:
+    """Most cells repeat their neighbours, so each value is sent once and named by its number."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self._numbers: dict[bytes, int] = {}
+
+    def add(self, value: Any) -> int:
+        number = self._numbers.setdefault(msgspec.json.encode(value), len(self.values))
+        if number == len(self.values):
+            self.values.append(value)
+        return number
+
+
+def page_data(matrix: Matrix) -> dict[str, Any]:
+    pool = _Pool()
+    return {
+        "columns": {device: list(map(_column, matrix.columns_on(device))) for device in DEVICE_NAMES},
+        "deviceNames": DEVICE_NAMES,
+        "notices": {device: _device_notice(matrix, device) for device in DEVICE_NAMES},
+        "mainDevice": main_device(matrix),
+        "meanings": MEANINGS,
+        "levelMeanings": LEVEL_MEANINGS,
+        "signs": SIGNS,
+        "unanswered": UNANSWERED,
+        "cases": [_case(matrix, case, pool) for case in matrix.cases],
+        "pool": pool.values,
+        "changes": {device: list(_changes(matrix, device)) for device in DEVICE_NAMES},
+        "ranking": {
+            "suspects": [  # a silent bug has no error to be found by
+                suspect
+                for suspect in gather_suspects(matrix.cases, _failures(matrix))
+                if any(clue.sort == "error" for clue in suspect.clues)
+            ],
+            "ceilings": CEILINGS,
+            "noise": pasted.NOISE,
+            "word": pasted.WORD,
+            "maxLength": pasted.MAX_LENGTH,
+            "mostMatches": MOST_MATCHES,
+            "mostLabels": MOST_LABELS,
+        },
+    }
+
+
+def _column(column: Column) -> dict[str, str]:
+    """The heading has to fit above a cell."""
+    heading = releases.minor(column.torch) + " own" * column.own
+    return {"id": column_id(column), "label": column.label, "heading": heading}
+
+
+def _device_notice(matrix: Matrix, device: Device) -> str:
+    recorded, name = matrix.recorded_columns(device), DEVICE_NAMES[device]
+    if not recorded:
+        return f"Nothing has been run on a {name}, so every cell is marked as not run."
+    if all(column.own for column in recorded):
+        labels = ", ".join(column.label for column in recorded)
+        return f"No pinned release has been run on a {name}. The results are in the column {labels}."
+    return ""
+
+
+def _case(matrix: Matrix, case: Case, pool: _Pool) -> dict[str, Any]:
+    return {
+        "name": case.name,
+        "title": case.meta.title,
+        "library": case.meta.library,
+        "mechanism": case.meta.mechanism,
+        "isReduction": case.meta.code == "reduction",
+        "report": case.meta.report,
+        "upstreamFix": case.meta.upstream_fix,
+        "docstring": case.docstring,
+        "fixInWords": fix_in_words(case),
+        "file": f"cases/{case.path.name}",
+        "source": highlight(case.source),
+        "levels": [_level(matrix, case, level, pool) for level in case.levels],
+    }
+
+
+def _level(matrix: Matrix, case: Case, level: LevelName, pool: _Pool) -> dict[str, Any]:
+    def on(device: Device) -> dict[str, Any]:
+        entries = (matrix.entry(case, level, column, device) for column in matrix.columns_on(device))
+        found = flips(matrix, case, level, device)
+        return {
+            "affected": matrix.affected(case, level, device),
+            "flips": {column_id(flip.after): flip.direction for flip in found},
+            "cells": [entry and _cell(matrix, case, entry, pool) for entry in entries],
+        }
+
+    return {
+        "name": level,
+        "silent": case.levels[level].silent,
+        "fixIsARelease": case.levels[level].fix_is_a_release,
+        "fixDiff": fix_diff(case, level),
+        "devices": {device: on(device) for device in matrix.devices},
+    }
+
+
+def _cell(matrix: Matrix, case: Case, entry: Entry, pool: _Pool) -> tuple[int, int, str]:
+    cell = entry.cell
+    outcome = {
+        "repro": cell.repro,
+        "fix": cell.fix,
+        "stale": entry.stale,
+        "declared": cell.expected if cell.was_run and not cell.as_declared else None,
+        "reason": cell.reason,
+        "lines": pool.add(cell.lines),
+        "details": {side: pool.add(_detail(detail, pool)) for side, detail in cell.details.items()},
+    }
+    return pool.add(outcome), pool.add(entry.provenance), matrix.rerun_command(case, entry)
+
+
+def _detail(detail: Detail, pool: _Pool) -> dict[str, Any]:
+    return {
+        **msgspec.to_builtins(detail),
+        "message": pool.add(detail.message),
+        "traceback": [pool.add(line) for line in (detail.traceback or "").splitlines()],
+    }
+
+
+def _changes(matrix: Matrix, device: Device) -> Iterator[dict[str, Any]]:
+    for column, changes in changes_by_release(matrix, device).items():
+        listed = [{**change._asdict(), "case": change.case.name} for change in changes]
+        yield {"torch": column_id(column), "changes": listed}
+
+
+def _failures(matrix: Matrix) -> Iterator[Cell]:
+    for case in matrix.cases:
+        for level in case.levels:
+            yield from (entry.cell for entry in matrix.bug_entries(case, level))

@@ -1,0 +1,76 @@
+// One case: its cause, its results, its fix and its source.
+
+function caseHeading(bugCase) {
+  const outside = (href, text) => element("a", { href, rel: "noreferrer" }, text);
+  const realCode = bugCase.library === "torch" ? "torch itself" : "real library";
+  return [
+    element("h2", { id: "panel-title", tabindex: "-1" }, prose(bugCase.title)),
+    element(
+      "p",
+      { class: "about" },
+      tag(bugCase.library),
+      bugCase.mechanism && tag(bugCase.mechanism),
+      tag(bugCase.isReduction ? "reduction" : realCode),
+      bugCase.report ? outside(bugCase.report, "Report") : element("span", { class: "muted" }, "No public report"),
+      bugCase.upstreamFix && outside(bugCase.upstreamFix, "Upstream fix"),
+    ),
+  ];
+}
+
+function docstringView(bugCase) {
+  return bugCase.docstring
+    .split(/\n{2,}/)
+    .map((text) => (text.startsWith("  ") ? codeBlock("", text) : element("p", {}, prose(text))));
+}
+
+/** A level's row of the matrix, wrapped to fit. */
+function releaseStrip(bugCase, level, currentIndex) {
+  const cells = cellsOf(bugCase, level, {});
+  cells[currentIndex]?.setAttribute("aria-current", "true");
+  return element(
+    "div",
+    { class: "strip" },
+    cells.map((cell, index) => element("div", {}, element("small", {}, shownColumns()[index].heading), cell)),
+  );
+}
+
+function newestFailure(level) {
+  const index = shownColumns().findLastIndex((_, at) => outcomeAt(level, state.device, at).repro === "bug");
+  if (index < 0) return null;
+  const outcome = outcomeAt(level, state.device, index);
+  const detail = data.pool[outcome.details.repro];
+  const message = data.pool[detail.message];
+  const where = `on torch ${shownColumns()[index].label}${outcome.stale ? " (stale)" : ""}`;
+  return [
+    element("h4", {}, message ? `The error ${where}` : `Nothing is raised ${where}`),
+    codeBlock("wrapped", message ?? detail.why),
+    linesView(outcome),
+  ];
+}
+
+function levelView(bugCase, level) {
+  const affected = `Affected on the ${data.deviceNames[state.device]}: ${resultsOf(level, state.device).affected}`;
+  return element(
+    "section",
+    {},
+    element(
+      "div",
+      { class: "bar" },
+      element("h3", {}, `${levelTitle(level)}: ${data.levelMeanings[level.name]}`),
+      element("span", {}, affected),
+    ),
+    releaseStrip(bugCase, level),
+    newestFailure(level),
+    diffView(level),
+  );
+}
+
+function caseView(bugCase) {
+  return [
+    element("p", { class: "trail" }, bugCase.name),
+    caseHeading(bugCase),
+    docstringView(bugCase),
+    bugCase.levels.map((level) => levelView(bugCase, level)),
+    element("section", {}, sourceView(bugCase)),
+  ];
+}

@@ -1,0 +1,68 @@
+// How a cell looks: the repro's sign and fill, then the fix's sign. No meaning rests on colour alone.
+
+function toneOf(verdict) {
+  if (verdict === "bug" || verdict === "ok" || verdict === "not-run") return verdict;
+  return data.unanswered.includes(verdict) ? "blank" : "other";
+}
+
+function cellElement(tagName, outcome, flip, attributes) {
+  const { repro, fix } = outcome;
+  const marks = [toneOf(repro), flip && "flip", outcome.stale && "stale", outcome.declared && "surprise"];
+  const cell = element(tagName, { class: `cell ${marks.filter(Boolean).join(" ")}`, ...attributes });
+  cell.append(data.signs[repro]);
+  if (fix !== repro || !data.unanswered.includes(fix)) {
+    cell.append(element("span", { class: fix !== "ok" && "unfixed" }, data.signs[fix]));
+  }
+  return cell;
+}
+
+function cellsOf(bugCase, level, attributes) {
+  const { flips } = resultsOf(level, state.device);
+  const rowLink = linkTo({ case: bugCase.name, level: level.name, device: state.device });
+  return shownColumns().map((column, index) => {
+    const outcome = outcomeAt(level, state.device, index);
+    const flip = flips[column.id];
+    const remarks = [flip && `${flip} here`, outcome.stale && "stale", outcome.declared && "not as declared"];
+    const words = [`torch ${column.id}: repro ${outcome.repro}`, `fix ${outcome.fix}`, ...remarks];
+    const title = words.filter(Boolean).join(", ");
+    const href = `${rowLink}&torch=${encodeURIComponent(column.id)}`;
+    return cellElement("a", outcome, flip, { href, title, "aria-label": title, ...attributes });
+  });
+}
+
+function verdictTag(verdict) {
+  return tag(`${data.signs[verdict]} ${verdict}`, toneOf(verdict));
+}
+
+function drawLegend() {
+  const sample = (words, outcome, flip) =>
+    element("li", {}, cellElement("span", outcome, flip, { "aria-hidden": "true" }), words);
+  const healthy = { repro: "ok", fix: "ok" };
+  const meanings = Object.entries(data.meanings).map(([verdict, meaning]) => [verdictTag(verdict), meaning]);
+  fill(
+    byId("legend"),
+    element(
+      "ul",
+      {},
+      sample("bug reproduces, fix proven", { repro: "bug", fix: "ok" }),
+      sample("no bug, fix proven", healthy),
+      sample("breaks here", { repro: "bug", fix: "ok" }, "breaks"),
+      sample("heals here", healthy, "heals"),
+      sample("cannot run", { repro: "n/a", fix: "n/a" }),
+      sample("not run", NOT_RUN),
+      sample("stale", { ...healthy, stale: true }),
+    ),
+    element(
+      "details",
+      {},
+      element("summary", {}, "How to read a cell"),
+      facts([
+        ["two signs", "the repro's verdict, then the fix's"],
+        ...meanings,
+        ...Object.entries(data.levelMeanings),
+        ["hatched", "stale: the case or its lock has changed since the cell was run"],
+        ["dotted frame", "not as declared: the case expects another verdict here"],
+      ]),
+    ),
+  );
+}

@@ -1,1 +1,0 @@
-"""Carrying out a plan: environments, workers, verdicts and the cache of finished cells."""

@@ -1,0 +1,81 @@
+"""What every case, lock and committed result must satisfy."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+from gradcase.cases.corpus import case_files, load_corpus
+from gradcase.cases.reading import read_case
+from gradcase.environments.locks.folder import LockFolder
+from gradcase.environments.plan import plan_column
+from gradcase.jobs.locking.columns import request
+from gradcase.results.matrix import Column, load_matrix
+
+LOCKS = LockFolder(ROOT / "locks")
+COLUMNS = LOCKS.columns().columns
+each_case = pytest.mark.parametrize("path", case_files(ROOT / "cases"), ids=lambda path: path.stem)
+
+
+@pytest.fixture(scope="module")
+def matrix():
+    return load_matrix(load_corpus(ROOT / "cases"), ROOT / "results", LOCKS)
+
+
+@each_case
+def test_a_case_is_finished_and_stands_alone(path):
+    case = read_case(path)
+    assert "\n\nFix:" in case.docstring
+    assert case.meta.mechanism
+    assert case.meta.report or "report" in case.docstring, "a case without a report says so"
+    assert case.meta.minimal or not case.meta.full.requirements("repro"), (
+        "a library needs a plain-torch level"
+    )
+    assert not (case.meta.minimal and case.meta.minimal.requirements("repro"))
+    assert not {name.partition(".")[0] for name in case.imports} & {
+        "gradcase",
+        *(p.stem for p in path.parent.iterdir()),
+    }
+    assert 'if __name__ == "__main__":' in case.source
+
+
+@each_case
+def test_a_case_has_a_proven_fix_and_its_recorded_cells_are_current(path, matrix):
+    case = read_case(path)
+    entries = [matrix.entry(case, level, Column(torch)) for level in case.levels for torch in COLUMNS]
+    cells = [entry.cell for entry in entries if entry]
+    assert any((cell.repro, cell.fix) == ("bug", "ok") for cell in cells), f"gradcase run {case.name}"
+    assert not [entry.cell.torch for entry in entries if entry and entry.stale], f"gradcase run {case.name}"
+    assert all(cell.as_declared for cell in cells)
+    assert all(cell.reason for cell in cells if {cell.repro, cell.fix} - {"bug", "ok"})
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_every_column_and_library_is_locked(device):
+    cases = load_corpus(ROOT / "cases")
+    for torch, spec in COLUMNS.items():
+        column = LOCKS.column(torch, device)
+        assert column.request == request(torch, spec, device)
+        assert "jaraco-text" not in column.distributions, "setuptools' private copies are not installed"
+        assert column.gpu_architectures or device == "cpu"
+        for overlay in plan_column(cases, column, device, LOCKS).overlays:
+            assert not {p.name for p in (*overlay.pypi, *overlay.conda)} & {"torch", "pytorch", "torchvision"}
+
+
+def test_locks_hold_no_address_and_results_no_path():
+    assert not [path for path in (ROOT / "locks").rglob("*.json") if "://" in path.read_text()]
+    machine = re.compile(r"/(home|root|tmp|envs)/|0x[0-9a-f]{6}")
+    assert not [path for path in (ROOT / "results").glob("*.json") if machine.search(path.read_text())]
+
+
+def test_the_workflows_check_fails_when_an_outcome_changes(tmp_path):
+    recorded = (ROOT / "results/1.10.2-cpu.json").read_text()
+    command = [sys.executable, ROOT / ".ci/changed_outcomes.py", ROOT / "results", tmp_path]
+    (tmp_path / "1.10.2-cpu.json").write_text(recorded)
+    assert subprocess.run(command).returncode == 0
+    (tmp_path / "1.10.2-cpu.json").write_text(recorded.replace('"repro": "bug"', '"repro": "ok"', 1))
+    changed = subprocess.run(command, capture_output=True, text=True)
+    assert changed.returncode == 1
+    assert "bug/ok is now ok/ok" in changed.stdout

@@ -1,0 +1,96 @@
+"""Real images, built from docker/ by a real engine."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+from support import cells_of, fake_gpu, gradcase, missing, write_case
+
+pytestmark = pytest.mark.real
+
+RUN = ["run", "--torch", "1.10", "--json"]
+IN_DOCKER = ["--backend", "docker"]
+CONFINED = """\
+import socket
+assert [name for _, name in socket.if_nameindex()] == ["lo"], "there is a network"
+assert os.statvfs(__file__).f_flag & os.ST_RDONLY, "the case can be written"
+y = y + x"""
+
+
+def engine_settings(engine):
+    if not shutil.which(engine) or subprocess.run([engine, "info"], capture_output=True).returncode:
+        missing(f"a running {engine}")
+    return {"GRADCASE_ENGINE": engine}
+
+
+def test_an_image_gives_the_local_verdicts_and_is_reused(founding_checkout, tmp_path):
+    env = engine_settings("docker")
+    local = gradcase(*RUN, "--results", tmp_path, cwd=founding_checkout)
+    contained = gradcase(*RUN, *IN_DOCKER, cwd=founding_checkout, env=env)
+    assert contained.returncode == 0, contained.stderr
+    assert cells_of(contained) == cells_of(local)
+    recorded = founding_checkout / "results/1.10.2-cpu.json"
+    assert recorded.stat().st_uid == os.getuid()
+    provenance = json.loads(recorded.read_text())["provenance"]
+    assert provenance["backend"] == "docker"
+    assert provenance["image"].startswith("gradcase:1.10.2-cpu-")
+
+    case = write_case(tmp_path / "a, b: é", "confined", fix=CONFINED)
+    again = gradcase(*RUN, case, *IN_DOCKER, cwd=founding_checkout, env=env)
+    assert again.returncode == 0, again.stderr
+    assert "Installing" not in again.stderr
+
+    # A run of some cases on another backend keeps the others' provenance.
+    assert gradcase(*RUN, "threedetr_dropout", cwd=founding_checkout).returncode == 0
+    merged = json.loads(recorded.read_text())
+    assert merged["provenance"]["backend"] == "local"
+    assert merged["earlier_provenance"]["mmseg_fpn_iadd/full"] == provenance
+
+    assert gradcase(*RUN, *IN_DOCKER, "--prune", cwd=founding_checkout, env=env).returncode == 0
+    for wanted in (f"reference={provenance['image']}", f"label=gradcase.installer={provenance['image']}"):
+        assert not subprocess.check_output(["docker", "images", "--all", "--quiet", "--filter", wanted])
+
+
+def test_podman_runs_cases_and_a_strangers_script(checkout, tmp_path):
+    env = engine_settings("podman")
+    write_case(checkout / "cases", "confined", fix=CONFINED)
+    finished = gradcase(*RUN, *IN_DOCKER, cwd=checkout, env=env)
+    assert finished.returncode == 0, finished.stderr
+
+    (tmp_path / "data.txt").write_text("3")
+    (tmp_path / "script.py").write_text("import torch\ntorch.ones(int(open('data.txt').read())).view(2)\n")
+    (tmp_path / "bug.py").write_text(
+        "import torch\ny = torch.ones(1).requires_grad_().exp()\ny += 1\ny.backward()"
+    )
+    explained = gradcase("explain", "--torch", "1.10", *IN_DOCKER, "--json", "bug.py", cwd=tmp_path, env=env)
+    (finding,) = json.loads(explained.stdout)["findings"]
+    assert finding["write"] == {"file": str(tmp_path / "bug.py"), "line": 3, "source": "y += 1"}
+    tried = gradcase("try", "--torch", "1.10", *IN_DOCKER, "--prune", "script.py", cwd=tmp_path, env=env)
+    assert tried.returncode == 1
+    assert "invalid for input of size 3 (script.py:2)" in tried.stdout
+    assert "Installing" not in tried.stderr
+    images = subprocess.check_output(["podman", "images", "--format={{.Tag}}"], text=True)
+    assert (
+        json.loads((checkout / "results/1.10.2-cpu.json").read_text())["provenance"]["image"][9:]
+        not in images
+    )
+
+
+@pytest.mark.parametrize("engine", ["docker", "podman"])
+def test_no_nvidia_runtime_is_found_before_the_build(checkout, tmp_path, engine):
+    env = {**engine_settings(engine), **fake_gpu(tmp_path)}
+    if shutil.which("nvidia-ctk"):
+        missing("a machine without the NVIDIA Container Toolkit")
+    finished = gradcase(*RUN, *IN_DOCKER, "--device", "cuda", cwd=checkout, env=env)
+    assert finished.returncode == 3
+    assert f"{engine} has no NVIDIA runtime" in finished.stderr
+    assert "Installing" not in finished.stderr
+
+
+def test_an_engine_that_does_not_answer(checkout, tmp_path):
+    env = {**engine_settings("docker"), "DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
+    finished = gradcase(*RUN, *IN_DOCKER, cwd=checkout, env=env)
+    assert finished.returncode == 3
+    assert "its engine does not answer" in finished.stderr

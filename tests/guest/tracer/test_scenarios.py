@@ -1,0 +1,76 @@
+"""The tracer on real torch: the exact lines, no false findings, and a run that is unchanged.
+
+GRADCASE_TEST_TORCH=1.12,2.16 runs these on other releases.
+"""
+
+import os
+import re
+
+import pytest
+from support.scenarios import PROGRAMS, scenarios
+
+pytestmark = pytest.mark.real
+
+RELEASES = os.environ.get("GRADCASE_TEST_TORCH", "1.9,1.10,1.13,2.13").split(",")
+WITH_HOOKS = [release for release in RELEASES if release not in ("1.7", "1.8", "1.9")]
+FAULTY = scenarios("saved_then_written.py", WITH_HOOKS) + scenarios("refused_writes.py", RELEASES)
+WITHOUT_HOOKS = scenarios("written_without_hooks.py", sorted({*RELEASES} - {*WITH_HOOKS}))
+FAULTY += [scenario for scenario in WITHOUT_HOOKS if scenario.writes]
+UNDECIDED = [scenario for scenario in WITHOUT_HOOKS if not scenario.writes]
+CORRECT = scenarios("correct_training.py", WITH_HOOKS) + scenarios("trainers.py", {"2.13"} & {*RELEASES})
+
+REWRITE = r"out of place: \S+ |inplace=False on \S|ompute a new tensor"
+# What the advice must say, where a program's comment does not.
+ADVICE = {
+    **dict.fromkeys(["saved-output", "saved-input"], REWRITE),
+    "step-before-backward": "after the last backward",
+    "recurrent-state": "Detach the carried state",
+    "ddp-buffer": "broadcast_buffers=False",
+    "aliasing": f"Write to a copy|{REWRITE}",
+    "leaf": r"under torch\.no_grad",
+    "multi-output-view": "by indexing|view again",
+    "no-grad-view": "same grad mode|view again",
+    "custom-function-view": "clone from the custom Function",
+    "hook": "register_hook",
+    "overlapping-memory": "memory of its own",
+    "inference-tensor": "outside inference mode",
+    "func-transform": "as an argument",
+    "dtype": "convert the operand",
+}
+
+
+def assert_unchanged(scenario):
+    for aspect, plain in scenario.result["plain"].items():
+        assert scenario.result["traced"][aspect] == plain
+
+
+@pytest.mark.parametrize("scenario", FAULTY, ids=str)
+def test_names_each_write_once(scenario):
+    findings = scenario.result["findings"]
+    assert all(finding["write"] for finding in findings), findings
+    findings.sort(key=lambda finding: finding["write"]["line"])
+    found = [(each["write"]["line"], each["silent"], each["mechanism"]) for each in findings]
+    assert found == [write[:3] for write in scenario.writes], scenario.result["traced"]["error"]
+    for finding, write in zip(findings, scenario.writes):
+        assert finding["write"]["file"] == str(PROGRAMS / scenario.program)
+        assert re.search(
+            re.escape(write.advice) if write.advice else ADVICE[write.mechanism], finding["advice"]
+        )
+        assert ".data" not in finding["advice"]
+        assert {field: (finding[field] or {}).get("line") for field in scenario.lines} == scenario.lines
+    assert_unchanged(scenario)
+
+
+@pytest.mark.parametrize("scenario", UNDECIDED, ids=str)
+def test_names_no_write_rather_than_a_wrong_one(scenario):
+    (finding,) = scenario.result["findings"]
+    assert "is at version" in finding["error"]
+    assert finding["write"] is None
+    assert_unchanged(scenario)
+
+
+@pytest.mark.parametrize("scenario", CORRECT, ids=str)
+def test_leaves_correct_programs_alone(scenario):
+    assert scenario.result["plain"]["error"] is None
+    assert_unchanged(scenario)
+    assert scenario.result["findings"] == []

@@ -1,0 +1,69 @@
+"""`gradcase lock`, against the real registries."""
+
+import json
+
+import pytest
+from support import cells_of, gradcase, write_case
+
+pytestmark = pytest.mark.real
+
+ON_1_10 = ["--torch", "1.10", "--device", "cpu"]
+
+
+def test_one_command_locks_a_cases_libraries_without_their_torch(checkout, tmp_path):
+    # kornia 0.7.0 asks for torch>=1.9.1, and for nothing else that the column lacks but packaging.
+    level = 'pypi = ["kornia==0.7.0", "einops==0.4.1"]'
+    uses = "import einops, pkg_resources; pkg_resources.require('einops==0.4.1')\ny = y + x"
+    case = write_case(tmp_path / "my cases", "needy", level=level, fix=uses)
+    for name in "abc":  # with this many cases, the worker imports ahead
+        write_case(case.parent, name)
+    refused = gradcase("run", case, *ON_1_10, cwd=checkout)
+    assert refused.returncode == 2
+    assert f"gradcase lock '{case}'" in refused.stderr
+
+    assert gradcase("lock", case, *ON_1_10, cwd=checkout).returncode == 0
+    (lock,) = (case.parent / "gradcase-locks").iterdir()
+    (overlay,) = json.loads(lock.read_text())["overlays"].values()
+    assert {package["name"] for package in overlay["pypi"]} - {"packaging"} == {"einops", "kornia"}
+    assert "://" not in lock.read_text()
+    finished = gradcase("run", case.parent, *ON_1_10, "--json", cwd=checkout)
+    assert finished.returncode == 0, finished.stderr
+    assert cells_of(finished)["needy", "full", "1.10.2"]["details"]["fix"]["versions"]["einops"] == "0.4.1"
+
+
+def test_a_library_that_replaces_one_of_the_columns_is_the_one_imported(checkout):
+    uses = "import numpy; assert numpy.__version__ == '1.22.4'\ny = y + x"
+    write_case(checkout / "cases", "older", level='pypi = ["numpy==1.22.4"]', fix=uses)
+    assert gradcase("lock", "older", *ON_1_10, cwd=checkout).returncode == 0
+    assert gradcase("run", "older", *ON_1_10, cwd=checkout).returncode == 0
+
+
+def test_a_version_that_does_not_exist_is_refused(checkout):
+    write_case(checkout / "cases", "typo", level='pypi = ["einops==0.4.99"]')
+    finished = gradcase("lock", "typo", "--device", "cpu", cwd=checkout)
+    assert finished.returncode == 2
+    assert "can be installed on no column" in finished.stderr
+    assert not list((checkout / "locks/overlays").glob("einops-0.4.99*"))
+
+
+def test_a_release_is_one_line_and_must_pass_the_smoke_test(checkout, private_cache):
+    env = {"GRADCASE_CACHE": private_cache}
+    columns, lock = checkout / "locks/columns.toml", checkout / "locks/cpu/1.10.2.json"
+    lock.unlink()
+    line = '"1.10.2" = { python = "3.8", torchvision = "0.11", cpu.conda = "cpu*", pins = [PINS] }'
+
+    columns.write_text('default = ["1.10"]\n[columns]\n' + line.replace("PINS", '"numpy<1"'))
+    unsolvable = gradcase("lock", "--device", "cpu", cwd=checkout, env=env)
+    assert (unsolvable.returncode, lock.exists()) == (3, False)
+    assert "cannot be solved" in unsolvable.stderr
+
+    columns.write_text('default = ["1.10"]\n[columns]\n' + line.replace("PINS", '"numpy<1.24", "pillow<10"'))
+    assert gradcase("lock", "--device", "cpu", cwd=checkout, env=env).returncode == 0
+    assert json.loads(lock.read_text())["distributions"]["torch"].startswith("1.10.2")
+
+    lock.unlink()
+    (prefix,) = (path.parent for path in private_cache.glob("envs/torch-*/bin"))
+    (prefix / "lib/python3.8/site-packages/torchvision/_C.so").unlink()
+    rotten = gradcase("lock", "--device", "cpu", cwd=checkout, env=env)
+    assert (rotten.returncode, lock.exists()) == (3, False)
+    assert "failed its smoke test" in rotten.stderr

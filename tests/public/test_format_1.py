@@ -1,0 +1,79 @@
+"""What users stored with, and wrote against, the first release: commit f61cc2a.
+
+format_1.tar.xz is `git archive f61cc2a cases locks 'results/*.json'`, and is never made again.
+"""
+
+import csv
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from support import ROOT, gradcase, verdicts_of
+
+from gradcase.cases.reading import read_case
+from gradcase.environments.locks.folder import LockFolder
+from gradcase.results import files
+
+FLAGS = {
+    "run": "torch backend device prune build json python results force jobs repeat no-fork slurm",
+    "list": "results",
+    "show": "results",
+    "match": "json",
+    "explain": "python torch steps no-content-checks json",
+    "try": "torch backend device prune build with timeout yes bisect markdown json",
+    "new": "from torch backend device prune build with timeout yes",
+    "report": "results",
+    "lock": "torch device force",
+    "envs": "remove",
+}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format_1.tar.xz"), tmp_path)
+    return tmp_path
+
+
+def test_its_results_open_whole_and_none_is_stale(stored):
+    assert gradcase("report", cwd=stored).returncode == 0
+    with (stored / "results/matrix.csv").open(encoding="utf-8") as table:
+        rows = list(csv.DictReader(table))
+    assert len(rows) == 25 * 65
+    assert {row["stale"] for row in rows if row["device"] == "cpu"} == {"false"}
+    for path in files.results_files(stored / "results"):
+        before, file = path.read_bytes(), files.read_file(path)
+        files.record(path.parent, file.cells[:1], file.provenance_of(file.cells[0]))
+        assert json.loads(path.read_bytes())["cells"] == json.loads(before)["cells"]
+
+
+def test_its_locks_open(stored):
+    locks = LockFolder(stored / "locks")
+    columns = [locks.column(torch, device) for torch in locks.releases("all") for device in ("cpu", "cuda")]
+    assert len({column.id for column in columns}) == 48
+
+
+def test_a_case_that_plants_a_module_still_runs_ahead_of_its_library(stored):
+    assert not read_case(stored / "cases/mmseg_fpn_iadd.py").shares_imports
+    assert read_case(stored / "cases/effdet_bifpn_relu6_hook.py").shares_imports
+
+
+@pytest.mark.real
+def test_its_cases_keep_their_verdicts(stored):
+    some = ["mmseg_fpn_iadd", "threedetr_dropout", "torch_gan_step_order", "torch_checkpoint_batchnorm"]
+    before = files.read_file(stored / "results/1.10.2-cpu.json").cells
+    finished = gradcase("run", *some, "--torch", "1.10", "--json", cwd=stored)
+    assert verdicts_of(finished) == {
+        (c.case, c.level, c.torch): (c.repro, c.fix) for c in before if c.case in some
+    }
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_its_flags_remain(command):
+    assert set(FLAGS[command].split()) <= set(re.findall(r"--([\w-]+)", gradcase(command, "--help").stdout))
+
+
+def test_its_nox_sessions_remain():
+    sessions = re.findall(r"(?m)^def (\w+)\(session", (ROOT / "noxfile.py").read_text())
+    assert {"cases", "gpu", "new", "tests", "lint", "types", "workflows", "bench"} <= set(sessions)
