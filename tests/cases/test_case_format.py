@@ -34,7 +34,7 @@ TEMPLATE = (ROOT / "cases/_template.py").read_text()
         ('# # pypi = ["somelib==1.0"]', '# pypi = ["timm=0.9"]', r"pypi.*not a requirement"),
         ('# # pypi = ["somelib==1.0"]', '# pypi = ["a @ file:///a.whl"]', r"pypi.*download address"),
         ('# # report = "https://..."', '# report = "javascript:alert(1)"', r"report.*http"),
-        ('library = "torch"', "library = “torch”", r"not valid TOML.*line 9"),
+        ('library = "torch"', "library = “torch”", r"not valid TOML.*line 11"),
         ("def fix(", "def fixed(", r"defines no fix\(device\)"),
         ("def fix(device):", "def fix(device)", r"not valid Python"),
         ("# /// script", "# script", r"no \[tool\.gradcase\] table"),

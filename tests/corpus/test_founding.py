@@ -62,7 +62,7 @@ def test_detectron2s_trainer_meets_the_bug(founding_checkout, tmp_path):
 def test_mmsegmentations_fix_is_its_next_release(cells):
     details = cells["mmseg_upernet_iadd", "full", "1.10.2"]["details"]
     assert [details[side]["versions"]["mmsegmentation"] for side in details] == ["0.19.0", "0.20.0"]
-    assert details["fix"]["proof"] == "finite-differences"
+    assert details["fix"]["proof"] == "reference-run"
 
 
 def test_the_writing_line_is_recorded_and_shown(cells, founding_checkout):

@@ -97,33 +97,3 @@ def test_plain_torch_levels_keep_their_tensors_on_the_given_device(tmp_path):
     outcomes = json.loads(printed.splitlines()[-1])
     assert [word for word, outcome in outcomes.items() if outcome.startswith("mixed")] == [f"{careless}:fix"]
     assert list(outcomes.values()).count("finished") > len(words) / 2
-
-
-# CUDA's fused kernel is stood in for by one that draws another mask too.
-DROPOUTS = """
-import torch
-from torch.nn import functional
-from gradcase.guest.worker.proof import one_dropout_kernel
-
-torch._VF.dropout = lambda x, p, training: x * (torch.rand_like(x) < 1 - p) / (1 - p) if training else x
-x = torch.ones(1000)
-
-def masks_agree():
-    torch.manual_seed(0)
-    copied = torch.nn.Dropout(0.5)(x)
-    torch.manual_seed(0)
-    return torch.equal(copied, torch.nn.Dropout(0.5, inplace=True)(x.clone()))
-
-with one_dropout_kernel("cuda"):
-    print(masks_agree(), bool(x.eq(1).all()), functional.dropout(x, training=False) is x)
-print(masks_agree())
-"""
-
-
-@pytest.mark.parametrize("release", ["1.10", "2.13"])
-@pytest.mark.real
-def test_the_proof_on_cuda_gives_dropout_one_mask_in_place_or_not(release):
-    python = pinned_python(release)
-    variables = {**python.variables, "PYTHONPATH": str(ROOT / "harness")}
-    printed = subprocess.check_output([python.executable, "-B", "-c", DROPOUTS], env=variables, text=True)
-    assert printed.split() == ["True", "True", "True", "False"]

@@ -14,12 +14,18 @@ from gradcase.results.verdicts import judge_cell
 @pytest.fixture
 def is_reused(tmp_path, monkeypatch):
     monkeypatch.setattr(cell_cache, "PACKAGE", shutil.copytree(PACKAGE, tmp_path / "package"))
-    plan = CellPlan(read_case(write_case(tmp_path, "case")), "full", {}, {}, None)
+    plan = CellPlan(
+        read_case(write_case(tmp_path, "case", expect='{ repro = "bug", fix = "n/a", reason = "no GPU" }')),
+        "full",
+        {},
+        {},
+        None,
+    )
     column = ColumnPlan("1.10.2", "cpu", None, [plan])
     failure = Failure(["RuntimeError"], "output 0 of Sigmoid", "backward", "")
     seen = {
         "repro": Observation("finished", failure=failure),
-        "fix": Observation("finished", proof="reference"),
+        "fix": Observation("n/a", "it needs a GPU"),
     }
     cell_cache.CellCache(tmp_path, "local").put(
         column, plan, judge_cell(plan.case, "full", "1.10.2", "cpu", seen), {}

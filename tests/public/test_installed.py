@@ -101,7 +101,7 @@ def test_pytest_collects_cases_on_python_3_8(beside_old_torch, founding_checkout
     stopped = call(*pytest_there, "-x", "a_bystander.py", "a_detached.py", "b_right.py", cwd=tmp_path)
     assert "1 failed, 1 passed" in stopped.stdout
     assert "a_detached.py::full-fix" in stopped.stdout
-    assert "finite difference" in stopped.stdout
+    assert "gradient of `x` is off" in stopped.stdout
 
 
 def test_the_command_on_3_8_says_what_to_do(beside_old_torch):

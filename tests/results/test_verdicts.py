@@ -36,17 +36,22 @@ CASES = {
     "wrong_phase": ({"repro": SAME_MESSAGE}, "error", "error", "came in forward"),
     "false_range": ({"expect": '{ torch = ">=2.0", repro = "bug" }'}, "bug", "ok", None),
     "no_bug": ({"repro": "y = y + x"}, "ok", "ok", None),
-    "fix_with_data": ({"fix": "y.data += x.data"}, "bug", "wrong", "finite difference"),
-    "fix_with_detach": ({"fix": "y = y.detach() + x"}, "bug", "wrong", "finite difference"),
-    "fix_detaches_addend": ({"fix": "y = y + x.detach()"}, "bug", "wrong", "finite difference"),
-    "fix_drops_the_line": ({"fix": "pass"}, "bug", "wrong", "loss differs"),
+    "fix_with_data": ({"fix": "y.data += x.data"}, "bug", "wrong", "step 1: gradient of `x`"),
+    "fix_with_detach": ({"fix": "y = y.detach() + x"}, "bug", "wrong", "step 1: gradient of `x`"),
+    "fix_detaches_addend": ({"fix": "y = y + x.detach()"}, "bug", "wrong", "step 1: gradient of `x`"),
+    "fix_drops_the_line": ({"fix": "pass"}, "bug", "wrong", "the loss is off"),
     "fix_changes_nothing": ({"fix": "y += x"}, "bug", "bug", None),
-    "fix_skips_backward": ({"fix": "return (y + x).square().sum()"}, "bug", "wrong", "finite difference"),
+    "fix_skips_backward": (
+        {"fix": "return (y + x).square().sum()"},
+        "bug",
+        "wrong",
+        "step 1: gradient of `x`",
+    ),
     "fix_returns_nothing": ({"fix": "return"}, "bug", "error", "must return its loss"),
     "fix_gives_nan": ({"fix": "y = y + x * float('nan')"}, "bug", "wrong", "not finite"),
     "hook_never_fires": ({"tail": HOOK}, "bug", "wrong", "check"),
     "silent": ({"repro": "y.data += x.data", "bug": 'silent = "gradients"'}, "bug", "ok", None),
-    "undocumented_silence": ({"repro": "y.data += x.data"}, "wrong", "ok", "finite difference"),
+    "undocumented_silence": ({"repro": "y.data += x.data"}, "wrong", "ok", "step 1: gradient of `x`"),
     "silent_values": (
         {"repro": "y = y - x", "bug": 'silent = "values"', "tail": REFERENCE},
         "bug",
@@ -57,9 +62,14 @@ CASES = {
         {"repro": "y = y - x", "bug": 'silent = "gradients"', "tail": REFERENCE},
         "wrong",
         "ok",
-        "values differ",
+        "the loss is off",
     ),
-    "reference_sees_detach": ({"fix": "y = y.detach() + x", "tail": REFERENCE}, "bug", "wrong", "gradients"),
+    "reference_sees_detach": (
+        {"fix": "y = y.detach() + x", "tail": REFERENCE},
+        "bug",
+        "wrong",
+        "gradient of `x`",
+    ),
     "missing_api": ({"level": 'needs = ["torch.func.grad"]', "expect": NOT_APPLICABLE}, "n/a", "n/a", "API"),
     "declared_na_still_runs": ({"expect": NOT_APPLICABLE}, "bug", "ok", None),
     "off_device": ({"fix": "return torch.zeros((), device='meta')"}, "bug", "error", "is on meta"),
@@ -92,8 +102,8 @@ def test_a_surprise_gives_its_traceback_a_command_and_status_1(finished):
 
 def test_each_cell_names_its_proof(finished):
     proofs = {key[0]: cell["details"]["fix"].get("proof") for key, cell in cells_of(finished).items()}
-    assert (proofs["right"], proofs["silent_values"]) == ("finite-differences", "reference")
-    assert proofs["fix_with_data"] is None
+    assert (proofs["right"], proofs["silent_values"]) == ("reference-run", "reference")
+    assert (proofs["fix_with_data"], proofs["silent"]) == ("reference-run", "finite-differences")
 
 
 def test_a_failure_of_the_tracer_shows_in_the_cell_and_leaves_the_verdict(tmp_path):
@@ -115,7 +125,7 @@ def test_a_failure_of_the_tracer_shows_in_the_cell_and_leaves_the_verdict(tmp_pa
 
 def test_repeats_find_a_cell_that_depends_on_its_seed(tmp_path):
     write_case(tmp_path, "steady")
-    write_case(tmp_path, "flaky", repro="y = y + x if torch.initial_seed() == 3 else y.add_(x)")
+    write_case(tmp_path, "flaky", repro="y = y + x if torch.initial_seed() % 1000 == 3 else y.add_(x)")
     finished = gradcase("run", tmp_path, "--torch", "1.10", "--repeat", "3")
     assert finished.returncode == 1
     assert "Flaky: flaky (full) on torch 1.10.2: seed 2 gave ok/ok" in finished.stdout

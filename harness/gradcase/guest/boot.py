@@ -24,6 +24,7 @@ def _find_in_package(folder: str) -> importlib.machinery.FileFinder:
 def load_package() -> None:
     """The folder above the package is not put on sys.path: it holds the host's other packages."""
     sys.path_hooks.insert(0, _find_in_package)
+    sys.path_importer_cache.pop(os.path.join(_PACKAGE, "guest"), None)  # made for this script
     loader = _NoBytecode("gradcase", os.path.join(_PACKAGE, "__init__.py"))
     spec = importlib.util.spec_from_file_location("gradcase", loader.path, loader=loader)
     assert spec is not None

@@ -10,6 +10,7 @@ from gradcase.base.places import Place
 from gradcase.base.torch_errors import first_sentence
 from gradcase.cases import scripts
 from gradcase.cases.schema import Case, LevelName, Side
+from gradcase.guest.numbers.record import Record, Slope
 
 
 class Task(Struct, frozen=True):
@@ -25,10 +26,21 @@ class Task(Struct, frozen=True):
     timeout: int
     fork: bool
     explain: bool
+    silent: Optional[str]
+    finite_differences: bool
+    """Asked of a fix whose repro turned out to have no reference run."""
 
 
 def make_task(
-    case: Case, level: LevelName, side: Side, device: str, *, path: str, seed: int = 0, fork: bool = True
+    case: Case,
+    level: LevelName,
+    side: Side,
+    device: str,
+    *,
+    path: str,
+    seed: int = 0,
+    fork: bool = True,
+    finite_differences: bool = False,
 ) -> Task:
     requirements = case.levels[level].requirements(side)
     return Task(
@@ -44,6 +56,8 @@ def make_task(
         timeout=case.meta.timeout,
         fork=fork and case.meta.fork and device == "cpu",  # CUDA does not survive a fork
         explain=side == "repro" and seed == 0,
+        silent=case.levels[level].silent,
+        finite_differences=finite_differences,
     )
 
 
@@ -80,6 +94,25 @@ class Lines(Struct, frozen=True):
     """The module that was running at the write."""
 
 
+class Recording(Struct, frozen=True):
+    record: Record
+    failure: Optional[Failure] = None
+    """What ended it early."""
+    cleared: Optional[Record] = None
+    """The same run with its carried gradients dropped between the steps, if it carries any."""
+    cuts: int = 0
+
+
+class Evidence(Struct, frozen=True):
+    """The runs of one side that its proof rests on."""
+
+    own: Optional[Recording] = None
+    right: Optional[Recording] = None
+    """The case's own reference, or else the repro's reference run."""
+    without_autograd: Optional[Recording] = None
+    wrong_slopes: Optional[List[Slope]] = None
+
+
 class Observation(Struct, frozen=True):
     ended: Literal["finished", "crash", "timeout", "n/a", "setup-failed", "not-run"]
     reason: Optional[str] = None
@@ -87,11 +120,8 @@ class Observation(Struct, frozen=True):
     """An `n/a` that comes from the locks or the machine, which no case can be asked to declare."""
     failure: Optional[Failure] = None
     failed_check: Optional[str] = None
-    proof: Optional[str] = None
+    evidence: Evidence = Evidence()
     proof_failure: Optional[Failure] = None
-    problems: Dict[str, str] = field(default_factory=dict)
-    loss: Optional[str] = None
-    """As text, since JSON has no NaN."""
     lines: Optional[Lines] = None
     tracer_failure: Optional[str] = None
     versions: Dict[str, str] = field(default_factory=dict)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
 import re
-from typing import Dict, Mapping, NamedTuple, Optional, Sequence
+from typing import Dict, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gradcase.cases.schema import SIDES, Case, Device, Level, LevelName, Side, Verdict
 from gradcase.environments.plan import CellPlan
+from gradcase.guest.numbers.record import GRADIENT, LOSS, RESULT
 from gradcase.launch.observations import Failure, Lines, Observation
+from gradcase.results.proof import Unproven, prove
 
-SAME_LOSS = 1e-9
 MEANINGS: dict[Verdict, str] = {
     "bug": "the documented failure: its error, or its wrong values where the bug is silent",
     "ok": "ran, and its values are proven right",
@@ -27,6 +27,12 @@ MEANINGS: dict[Verdict, str] = {
 }
 
 
+class FirstDifference(Struct, frozen=True):
+    step: int
+    what: str
+    name: Optional[str]
+
+
 class Detail(Struct, frozen=True, omit_defaults=True):
     """How one side came to its verdict."""
 
@@ -36,6 +42,10 @@ class Detail(Struct, frozen=True, omit_defaults=True):
     traceback: Optional[str] = None
     proof: Optional[str] = None
     versions: Dict[str, str] = field(default_factory=dict)
+    steps: Optional[int] = None
+    limits: Tuple[str, ...] = ()
+    """Where the proof covers less than its name says."""
+    difference: Optional[FirstDifference] = None
     tracer_failure: Optional[str] = None
     """Why `explain` could not name the lines. The verdict comes from a run without it."""
 
@@ -93,7 +103,7 @@ def judge_cell(
     lock_digest: str | None = None,
 ) -> Cell:
     rule = case.levels[level].expected(torch, device)
-    judged = {side: _judge(case.levels[level], side, seen) for side in SIDES}
+    judged = {side: _judge(case, level, side, seen) for side in SIDES}
     expected = Expected(*("n/a" if seen[side].excused else getattr(rule, side) for side in SIDES))
     verdicts = tuple(verdict for verdict, _ in judged.values())
     reasons = [detail.why for verdict, detail in judged.values() if verdict not in ("bug", "ok")]
@@ -117,8 +127,10 @@ def judge_cell(
     )
 
 
-def _judge(level: Level, side: Side, seen: Mapping[Side, Observation]) -> tuple[Verdict, Detail]:
-    own = seen[side]
+def _judge(
+    case: Case, name: LevelName, side: Side, seen: Mapping[Side, Observation]
+) -> tuple[Verdict, Detail]:
+    level, own = case.levels[name], seen[side]
     if own.ended != "finished":
         return own.ended, Detail(why=own.reason)
     if own.failure:
@@ -126,20 +138,25 @@ def _judge(level: Level, side: Side, seen: Mapping[Side, Observation]) -> tuple[
         return "error" if mismatch else "bug", _failure_detail(mismatch, own.failure, own)
     if own.proof_failure:
         return "error", _failure_detail(f"the proof raised {own.proof_failure}", own.proof_failure, own)
-    problems = {**own.problems, "check": own.failed_check}
-    if side == "fix" and own.loss is not None:
-        faulty = seen["repro"]
-        if faulty.loss is None and not any(problems.values()):
-            cause = faulty.proof_failure or faulty.reason or faulty.failure
-            why = f"the fix ran, but is unproven: the repro gave no loss to compare with ({cause})"
-            return "error", Detail(why=why, versions=own.versions)
-        if faulty.loss and not math.isclose(float(own.loss), float(faulty.loss), rel_tol=SAME_LOSS):
-            problems.setdefault("values", "the loss differs from the repro's, run without autograd")
-    # Wrong values spoil the gradients too, so only the first thing that is wrong is compared.
-    wrong = next((kind for kind in ("values", "gradients", "check") if problems.get(kind)), None)
-    if wrong:
-        return "bug" if wrong == level.silent else "wrong", Detail(why=problems[wrong], versions=own.versions)
-    return "ok", Detail(proof=own.proof, versions=own.versions)
+    try:
+        proof = prove(case, name, side, {each: seen[each].evidence for each in SIDES})
+    except Unproven as unproven:
+        if unproven.failure:
+            return "error", _failure_detail(str(unproven), unproven.failure, own)
+        return "wrong" if own.failed_check else "error", Detail(
+            why=own.failed_check or str(unproven), versions=own.versions
+        )
+    detail = Detail(proof=proof.name, steps=proof.steps, limits=tuple(proof.limits), versions=own.versions)
+    found = proof.difference
+    # Wrong values spoil the gradients, and both spoil all that follows: only the first counts as the bug.
+    is_at_once = found and found.step == 1 and found.what in (RESULT, LOSS, GRADIENT)
+    if own.failed_check and not is_at_once:
+        return "bug" if level.silent == "check" else "wrong", replace(detail, why=own.failed_check)
+    if not found:
+        return "ok", detail
+    is_declared = level.silent == ("gradients" if found.what == GRADIENT else "values")
+    detail = replace(detail, why=str(found), difference=FirstDifference(found.step, found.what, found.name))
+    return "bug" if is_declared else "wrong", detail
 
 
 def _mismatch(level: Level, failure: Failure) -> str | None:

@@ -75,7 +75,7 @@ class Tracer:
     def stop(self) -> None:
         self._lines.stop()
         self._leave_thread()
-        self._patches.undo()
+        self._patches.close()
 
     def join(self, session: Session) -> None:
         self.sessions.append(session)

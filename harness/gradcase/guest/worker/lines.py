@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any, Callable
 
 from gradcase.base.places import Place
-from gradcase.base.torch_errors import normalise
+from gradcase.base.torch_errors import OVERWRITTEN_OPENING, normalise
 from gradcase.guest.failures import Describer
 from gradcase.guest.tracer import trace
 
@@ -23,7 +23,9 @@ def find_lines(
         traced = describer.failure(error, "forward")
     if untraced and untraced["phase"] == "check":  # which is not traced
         untraced = None
-    if normalise(_ending(traced)) != normalise(_ending(untraced)):
+    # For a view, the tracer's version error may name another node than torch's does.
+    both_overwritten = all(OVERWRITTEN_OPENING in _ending(each) for each in (traced, untraced))
+    if not both_overwritten and normalise(_ending(traced)) != normalise(_ending(untraced)):
         return {"tracer_failure": f"under the tracer, the repro ended with {_ending(traced)}"}
     if not session.findings:
         return {}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 import sys
-from typing import Any, Callable
+from typing import Any, Callable, Iterable, Sequence
 
 Builder = Callable[[str], Any]
 
@@ -18,24 +19,29 @@ class Scenario:
         _reseed(seed)
         parts = build(device)
         if not isinstance(parts, dict) or not callable(parts.get("step")):
-            raise CaseShapeError(f'{build.__name__} must return {{"leaves": [...], "step": step}}')
+            raise CaseShapeError(f'{build.__name__} must return {{"step": step}}')
         if set(parts) - {"leaves", "step", "check"}:
             raise CaseShapeError(
                 f'{build.__name__} may return "leaves", "step" and "check", not {list(parts)}'
             )
-        self.leaves = list(parts.get("leaves", ()))
+        self.leaves: Sequence[Any] = list(parts.get("leaves", ()))
         self.check = parts.get("check")
         self._step = parts["step"]
-        self._seed = seed
+        self._seeds = itertools.count(seed + 1, 1000)  # apart from those of other repeats
         self._device = device
         self._require_on_device(self.leaves)
 
+    def variables(self) -> Iterable[tuple[str, Any]]:
+        from gradcase.guest.numbers.search import captured  # imports torch
+
+        return captured(self._step)
+
     def step(self) -> list[Any]:
         """The step's result, as a flat list of tensors."""
-        _reseed(self._seed + 1)
+        _reseed(next(self._seeds))
         return _flatten(self._step(), self._require_on_device)
 
-    def _require_on_device(self, tensors: list[Any]) -> None:
+    def _require_on_device(self, tensors: Sequence[Any]) -> None:
         for tensor in tensors:
             if tensor.device.type != self._device:
                 raise CaseShapeError(
@@ -52,7 +58,7 @@ def _flatten(result: Any, inspect: Callable[[list[Any]], None]) -> list[Any]:
         return [tensor for part in result for tensor in _flatten(part, inspect)]
     if isinstance(result, torch.Tensor):
         inspect([result])
-        return [result.detach().cpu()]
+        return [result.detach()]
     if result is None:
         raise CaseShapeError("step must return its loss, or the values to compare with the reference")
     return [torch.as_tensor(result)]

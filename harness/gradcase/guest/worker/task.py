@@ -9,12 +9,11 @@ import resource
 import sys
 import types
 import unittest
-from typing import Any
+from typing import Any, Callable
 
 from gradcase.guest.failures import Describer
 from gradcase.guest.worker import isolation, provenance
 from gradcase.guest.worker.lines import find_lines
-from gradcase.guest.worker.proof import Prover
 from gradcase.guest.worker.scenario import Scenario
 
 MEMORY_LIMIT = 4 << 30
@@ -42,7 +41,7 @@ def run(task: dict[str, Any], channel: int) -> None:
     sys.stdout.flush()
     isolation.send(channel, {**report, "versions": provenance.versions(task["distributions"])})
     # Last, and apart: tracing switches torch's own check off, so no verdict may come from it.
-    if task["explain"] and any(map(report.get, ("failure", "problems", "failed_check"))):
+    if task["explain"] and report["ended"] == "finished" and ("failure" in report or task["silent"]):
         isolation.send(channel, {"tracer_failure": "the process ended while the case was traced"})
         build = getattr(module, task["function"], None)
         found = build and find_lines(
@@ -100,19 +99,16 @@ def _check(scenario: Scenario) -> dict[str, Any]:
 
 
 def _prove(task: dict[str, Any], module: types.ModuleType, failed: bool) -> dict[str, Any]:
-    prover = Prover(getattr(module, task["function"]), task["device"], task["seed"])
+    from gradcase.guest.worker.proof import gather_evidence  # imports torch
+
+    def builder(name: str) -> Callable[[], Scenario]:
+        return lambda: Scenario(getattr(module, name), task["device"], task["seed"])
+
+    reference = builder(task["reference"]) if task["reference"] else None
     try:
-        if task["reference"]:
-            if failed:
-                return {}
-            return {"proof": "reference", "problems": prover.by_reference(getattr(module, task["reference"]))}
-        report: dict[str, Any] = {}
-        if not failed:
-            loss, problems = prover.by_finite_differences()
-            report = {"proof": "finite-differences", "problems": problems, "loss": repr(loss)}
-        elif task["side"] == "repro":
-            report["loss"] = repr(prover.loss_without_autograd())
-        return report
+        return {
+            "evidence": gather_evidence(task, builder(task["function"]), reference, failed, _describer(task))
+        }
     except Exception as error:
         return {"proof_failure": _describer(task).failure(error, "proof")}
 

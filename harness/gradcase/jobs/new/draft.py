@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import builtins
 import itertools
 import json
 from typing import Sequence
 
 from gradcase.base import releases
-from gradcase.base.torch_errors import pattern_for
+from gradcase.base.torch_errors import VARYING, first_sentence, pattern_for
 from gradcase.cases.reading import DRAFT_MARK
 from gradcase.cases.scripts import Script
 from gradcase.jobs.new.reshaping import reshape
+from gradcase.launch.observations import ScriptError
 from gradcase.results.script_runs import Run
 
 _DRAFT = '''\
@@ -77,8 +79,15 @@ def draft_case(script: Script, requirements: Sequence[str], runs: Sequence[Run],
         rules="".join(f"#   {rule},\n" for rule in _rules(runs, bug)),
         imports=shape.imports,
         body=shape.body,
-        main_block=template[template.index('if __name__ == "__main__":') :],
+        main_block=_main_block(template, bug.error),
     )
+
+
+def _main_block(template: str, error: ScriptError) -> str:
+    block = template[template.index('if __name__ == "__main__":') :]
+    words = max(VARYING.split(first_sentence(error.message)), key=len).strip()
+    caught = error.types[0] if hasattr(builtins, error.types[0]) else "Exception"
+    return block.replace("RuntimeError", caught).replace('"modified by an inplace operation"', repr(words))
 
 
 def _rules(runs: Sequence[Run], bug: Run) -> list[str]:

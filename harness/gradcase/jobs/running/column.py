@@ -54,7 +54,7 @@ class ColumnRun:
         preload = []
         if self._fork and len(self.groups) >= _WORTH_PRELOADING:
             # Optimizers and most libraries import these, which takes longer than torch itself.
-            preload = ["torchvision", "gradcase.guest.tracer.attachment"]
+            preload = ["torchvision", "gradcase.guest.tracer.attachment", "gradcase.guest.worker.proof"]
             preload += ["torch._dynamo"] if releases.numeric(self.column.torch) >= (2,) else []
         self._shared = self._start_worker(None, preload)
         self.provenance.update({**environment.provenance, **self._shared.hello.provenance})
@@ -82,7 +82,7 @@ class ColumnRun:
         while self._workers:
             self._workers.pop().close()
 
-    def _observe(self, group: Group) -> list[Observation]:
+    def _observe(self, group: Group, finite_differences: bool = False) -> list[Observation]:
         environment, overlay = self._environment, group.overlay
         tasks = [
             make_task(
@@ -93,6 +93,7 @@ class ColumnRun:
                 path=environment.visible(plan.case.path),
                 seed=seed,
                 fork=self._fork,
+                finite_differences=finite_differences,
             )
             for plan, side in group.sides
             for seed in self._seeds
@@ -124,7 +125,19 @@ class ColumnRun:
         with self._guard:
             seen = self._seen.setdefault((plan.case.path, plan.level), {})
             seen[side] = reports
-            if len(seen) < len(SIDES) or self._closed:  # a worker that we stopped proves nothing
+            if len(seen) < len(SIDES):
+                return
+            del self._seen[plan.case.path, plan.level]
+        has_no_reference_run = any(report.evidence.without_autograd for report in seen["repro"])
+        if has_no_reference_run and any(report.evidence.own for report in seen["fix"]):
+            try:
+                seen["fix"] = self._observe(
+                    Group(plan.overlays.get("fix"), [(plan, "fix")]), finite_differences=True
+                )
+            except SetupError as error:
+                seen["fix"] = [Observation("setup-failed", str(error))] * len(self._seeds)
+        with self._guard:
+            if self._closed:  # a worker that we stopped proves nothing
                 return
             first, *others = (
                 judge_cell(

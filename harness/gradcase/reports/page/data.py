@@ -25,6 +25,7 @@ from gradcase.reports.wording import (
     main_device,
 )
 from gradcase.results.matrix import Column, Entry, Matrix
+from gradcase.results.proof import PROOFS
 from gradcase.results.verdicts import MEANINGS, Cell, Detail
 
 
@@ -51,6 +52,7 @@ def page_data(matrix: Matrix) -> dict[str, Any]:
         "mainDevice": main_device(matrix),
         "meanings": MEANINGS,
         "levelMeanings": LEVEL_MEANINGS,
+        "proofs": PROOFS,
         "signs": SIGNS,
         "unanswered": UNANSWERED,
         "cases": [_case(matrix, case, pool) for case in matrix.cases],

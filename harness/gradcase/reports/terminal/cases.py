@@ -80,6 +80,8 @@ def _describe_level(case: Case, name: LevelName, matrix: Matrix) -> Iterator[str
         yield _field("error" if detail.message else "silent", detail.message or detail.why or "")
         if detail.tracer_failure:
             yield _field("tracer failed", detail.tracer_failure)
+        if (fix := bugs[-1].details["fix"]).proof:
+            yield _field("proof", "\n".join([fix.proof, *(f"limit: {limit}" for limit in fix.limits)]))
     lines = matrix.lines(case, name)
     if lines:
         places = {"saved at": lines.saved, "written at": lines.write}

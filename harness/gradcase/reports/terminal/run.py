@@ -41,6 +41,14 @@ def print_run(
     for cell in (outcome.cell for outcome in outcomes):
         if failure := cell.details["repro"].tracer_failure:
             _say(console, f"The tracer failed on {_name(cell)}: {failure}", "yellow")
+    limited = {
+        (o.cell.case, o.cell.level, limit)
+        for o in outcomes
+        if o.cell.fix == "ok"
+        for limit in o.cell.details["fix"].limits
+    }
+    for case, level, limit in sorted(limited):
+        _say(console, f"The proof of {case} ({level}) has a limit: {limit}", "dim")
     _print_not_run(console, not_run)
     reused = sum(o.reused for o in outcomes)
     counts = [f"{len(outcomes) - len(surprises) - len(not_run)} as declared"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from types import CodeType, FrameType, FunctionType
 from typing import Any, Callable, Iterable, Iterator, TypeVar
@@ -10,7 +9,8 @@ from typing import Any, Callable, Iterable, Iterator, TypeVar
 import torch
 
 _FRAMES: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)  # None in torch 1
-_TRACER = ("gradcase.guest.tracer.", "gradcase.guest.journal", "gradcase.base.")
+_TRACER = ("gradcase.guest.tracer.", "gradcase.guest.numbers.", "gradcase.guest.journal", "gradcase.base.")
+_exempted: set[object] = set()
 Result = TypeVar("Result")
 
 
@@ -35,12 +35,12 @@ def runs_a_graph(frame: FrameType, line: int | None) -> bool:
     return (line or frame.f_lineno) == code.co_firstlineno and "__compiled_fn" in "".join(code.co_names)
 
 
-@functools.lru_cache(maxsize=None)
 def exempt_tracer() -> None:
     if _FRAMES is None:
         return
     modules = [module for name, module in list(sys.modules.items()) if name.startswith(_TRACER)]
-    for module in modules:
+    for module in set(modules) - _exempted:
+        _exempted.add(module)
         for code in _code_in(list(vars(module).values()), module.__name__):
             if hasattr(_FRAMES, "_FrameExecStrategy"):  # it replaced skip_code in torch 2.7
                 skip = _FRAMES._FrameAction.SKIP

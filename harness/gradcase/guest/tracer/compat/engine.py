@@ -27,7 +27,11 @@ class Engine:
     def run_backward(self, *args: Any, **kwargs: Any) -> Any:
         # torch 1.7 gives `backward` no inputs.
         inputs = args[4] if len(args) > 4 else ()
-        return self.run_pass(args[0], inputs, lambda: self._engine.run_backward(*args, **kwargs))
+        accumulates = kwargs.get("accumulate_grad", not inputs)
+        return self.run_pass(args[0], inputs, accumulates, lambda: self._engine.run_backward(*args, **kwargs))
 
-    def run_pass(self, roots: Sequence[Any], inputs: Sequence[Any], run: Callable[[], Any]) -> Any:
+    def run_pass(
+        self, roots: Sequence[Any], inputs: Sequence[Any], accumulates: bool, run: Callable[[], Any]
+    ) -> Any:
+        """`backward` accumulates into `.grad`, and `grad` returns the gradients of the inputs."""
         raise NotImplementedError

@@ -61,6 +61,15 @@ def is_running_statistic(tensor: Any, saver: FrameType) -> bool:
     )
 
 
+def is_filled_later(tensor: Any, saver: FrameType | None) -> bool:
+    """RReLU saves its noise, and draws it only afterwards."""
+    return saver is not None and saver.f_code.co_name == "rrelu" and not tensor.requires_grad
+
+
+def leaves_below(roots: Iterable[Any]) -> list[Any]:
+    return [node.variable for node in nodes_to_run(roots, ()) if type(node).__name__ == "AccumulateGrad"]
+
+
 def nodes_to_run(roots: Iterable[Any], inputs: Sequence[Any]) -> list[Any]:
     """All the nodes below the roots or, if there are `inputs`, those that lead to one."""
     parents: dict[Any, list[Any]] = {node: [] for node in map(_node_of, roots) if node is not None}

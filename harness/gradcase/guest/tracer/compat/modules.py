@@ -13,7 +13,9 @@ OPTIMIZERS = os.path.join("torch", "optim", "")
 DDP_FILE = os.path.join("torch", "nn", "parallel", "distributed.py")
 # From torch 1.8, these methods of this class wrap a module's inputs and outputs in views, for a full hook.
 BACKWARD_HOOK = getattr(torch.utils.hooks, "BackwardHook", None)
+HOOK_FUNCTION = "BackwardHookFunction"
 HOOK_WRAPPERS = ("setup_input_hook", "setup_output_hook")
+_BOOKKEEPING = frozenset(vars(torch.nn.Module()))
 
 
 def is_module(thing: object) -> bool:
@@ -31,6 +33,11 @@ def own_tensors(module: Any) -> Iterator[tuple[str, str, Any]]:
         for name, tensor in vars(module).get(f"_{kind}s", {}).items():
             if tensor is not None:
                 yield kind, name, tensor
+
+
+def own_attributes(module: Any) -> list[tuple[str, Any]]:
+    """What the program has put on it, besides parameters, buffers and modules."""
+    return [(name, value) for name, value in vars(module).items() if name not in _BOOKKEEPING]
 
 
 def attribute(owner: object, name: str) -> Any:

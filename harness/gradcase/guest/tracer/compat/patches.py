@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
-_INHERITED = object()
 
-
-class Patches:
-    def __init__(self) -> None:
-        self._originals: list[tuple[Any, str, Any]] = []
-
+class Patches(contextlib.ExitStack):
     def replace(self, owner: Any, name: str, replacement: Any) -> None:
-        self._originals.append((owner, name, vars(owner).get(name, _INHERITED)))
+        if name in vars(owner):
+            self.callback(setattr, owner, name, vars(owner)[name])
+        else:
+            self.callback(delattr, owner, name)
         setattr(owner, name, replacement)
-
-    def undo(self) -> None:
-        while self._originals:
-            owner, name, original = self._originals.pop()
-            if original is _INHERITED:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)

@@ -18,6 +18,11 @@ def base_of(tensor: Any) -> Any:
     return tensor._base if tensor._is_view() else tensor
 
 
+def is_leaf(tensor: Any) -> bool:
+    """Asking a view rebuilds its node, and raises if its base was written in a way that autograd forbids."""
+    return not (tensor._is_view() and tensor._base.requires_grad) and bool(tensor.is_leaf)
+
+
 def version_of(tensor: Any) -> int | None:
     """None for an inference tensor, which has no counter."""
     try:

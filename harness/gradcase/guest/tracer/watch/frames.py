@@ -21,6 +21,7 @@ _OWN = tuple(
     for name in (
         "base",
         os.path.join("guest", "tracer"),
+        os.path.join("guest", "numbers"),
         os.path.join("guest", "journal.py"),
         "__init__.py",
         "pytest_explain.py",

@@ -28,7 +28,9 @@ class Passes(Engine):
         """This thread's innermost pass or, in a thread of the engine, the latest."""
         return self._in_this_thread() or next((each for _, each in self._running[::-1]), None)
 
-    def run_pass(self, roots: Sequence[Any], inputs: Sequence[Any], run: Callable[[], Any]) -> Any:
+    def run_pass(
+        self, roots: Sequence[Any], inputs: Sequence[Any], accumulates: bool, run: Callable[[], Any]
+    ) -> Any:
         outer = self.current() if is_in_a_pass() else self._in_this_thread()
         stack = outer.stack if outer else capture(python.frame())
         this = Pass(stack, roots, inputs)

@@ -1,15 +1,9 @@
 // One cell: what each side did, in which environment, and how to run it again.
 
-const PROOFS = {
-  "finite-differences": {
-    repro: "Its gradients agree with finite differences, in float64.",
-    fix: "Its loss equals the repro's, run without autograd, and its gradients agree with finite differences, in float64.",
-  },
-  reference: {
-    repro: "It agrees with the case's independent reference, in float64.",
-    fix: "It agrees with the case's independent reference, in float64.",
-  },
-};
+function proofText({ proof, steps }) {
+  const length = steps ? ` The comparison covers ${counted(steps, "step")}, in float64.` : "";
+  return proof && `${data.proofs[proof] ?? proof}${length}`;
+}
 
 function versionList(versions = {}) {
   return Object.entries(versions)
@@ -26,8 +20,9 @@ function sideView(outcome, side) {
     element("h3", {}, side === "repro" ? "Repro " : "Fix ", verdictTag(outcome[side])),
     facts([
       ["Verdict", data.meanings[outcome[side]]],
-      ["Found", detail.why],
-      ["Proof", PROOFS[detail.proof]?.[side] ?? detail.proof],
+      ["Found", detail.why && prose(detail.why)],
+      ["Proof", proofText(detail)],
+      ["Limits of the proof", detail.limits && prose(detail.limits.join("; "))],
       ["Tracer failed", detail.tracer_failure],
       ["Raised in", detail.phase],
       ["With", versionList(detail.versions)],
