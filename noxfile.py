@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import nox
 
 nox.needs_version = ">=2025.2.9"
@@ -81,7 +83,15 @@ def workflows(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Run the benchmarks, or those named: nox -s bench -- matrix commands page explain"""
+    """Run the benchmarks, or those named: nox -s bench -- matrix commands page explain fixes [FLAGS]"""
     install(session, "tests")
-    for name in session.posargs or ("matrix", "commands", "page", "explain"):
-        session.run("python", f"benchmarks/{name}.py")
+    names = list(itertools.takewhile(lambda word: not word.startswith("-"), session.posargs))
+    for name in names or ("matrix", "commands", "page", "explain"):
+        session.run("python", f"benchmarks/{name}.py", *session.posargs[len(names) :])
+
+
+@nox.session
+def mutants(session: nox.Session) -> None:
+    """Derive false fixes from every case, and check that the proof refuses each that changes the numbers."""
+    install(session)
+    session.run("python", "benchmarks/mutants.py", *session.posargs)

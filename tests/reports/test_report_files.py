@@ -3,15 +3,19 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
-from support import gradcase
+from support import ROOT, gradcase
 from support.sample_corpus import HOSTILE
 
 from gradcase.base.errors import InputError
+from gradcase.cases.reading import read_case
 from gradcase.reports.page.fix_diff import fix_diff
 from gradcase.reports.publish import write_reports
+from gradcase.results.timings import Timing, Variant, record_timings
 
 REPORTS = ["README.md", "index.html", "matrix.csv", "matrix.svg"]
-MARKED = "# Mine\n<!-- matrix -->\nold\n<!-- /matrix -->\nThe rest.\n"
+MARKED = (
+    "# Mine\n<!-- matrix -->\nold\n<!-- /matrix -->\n<!-- cases: pyramid_iadd padding_rows -->\nThe rest.\n"
+)
 
 
 def table_rows(path):
@@ -107,20 +111,19 @@ def test_somebody_elses_file_is_never_overwritten(published, tmp_path, name):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_the_projects_readme_gets_the_cases_that_flip(published, tmp_path, newline):
+def test_the_projects_readme_gets_the_cases_that_it_names(published, tmp_path, newline):
     twin = published.copy(tmp_path / "twin")
     readme = twin.root / "README.md"
     readme.write_bytes(MARKED.replace("\n", newline).encode())
     publish(twin)
     first = readme.read_bytes().decode()
     assert first.startswith(f"# Mine{newline}<!-- matrix -->{newline}")
-    assert first.endswith(f"{newline}<!-- /matrix -->{newline}The rest.{newline}")
+    assert first.endswith(MARKED.partition("old")[2].replace("\n", newline))
     assert first.count("\n") == first.count(newline)
     assert table_rows(readme) == [
-        ["case", "level", "torch 1.9", "torch 1.10", "torch 2.13"],
-        ["PointFormer runs a dropout on a ReLU's output", "full", "ok/ok", "bug/ok", "bug/ok"],
-        ["PyramidHead adds onto ReLU outputs", "minimal", "ok/ok", "bug/ok", "bug/ok"],
-        ["Padding writes to the rows of a batch", "full", "bug/ok", "ok/ok", "ok/ok"],
+        ["bug", "report", "torch 1.9", "torch 1.10", "torch 2.13"],
+        ["PyramidHead adds onto ReLU outputs", "segkit", "ok/ok", "bug/ok", "n/a"],
+        ["Padding writes to the rows of a batch", "no public report", "bug/ok", "ok/ok", "ok/ok"],
     ]
     publish(twin)
     assert readme.read_bytes().decode() == first
@@ -143,3 +146,20 @@ def test_the_fix_is_shown_without_the_code_that_both_sides_share(sample):
     ]
     assert ("-", "    y += x") in diff
     assert not any("def build" in line for _, line in diff)
+
+
+def test_a_fix_beside_its_fault_is_shown_as_those_two_lines():
+    assert fix_diff(read_case(ROOT / "cases/_template.py"), "full") == [("-", "y += x"), ("+", "y = y + x")]
+
+
+def test_a_recorded_time_is_shown_with_its_spread(sample):
+    sample.add("a_case", full="bug bug bug bug")
+    variants = [Variant("the original", [1, 2, 4]), Variant("the fix", [1.5, 2, 5])]
+    record_timings(sample.results, [Timing("a_case", "cpu", "1.9.1", "a CPU", "one step", variants)])
+    sentence = (
+        "For one step, the original takes 2 s on the CPU with torch 1.9.1; "
+        "the fix takes 1.25 times as long (1.00 to 1.50)."
+    )
+    assert sentence in " ".join(gradcase("show", "a_case", cwd=sample.root).stdout.split())
+    publish(sample)
+    assert sentence in (sample.results / "index.html").read_text("utf-8")

@@ -130,3 +130,27 @@ def test_repeats_find_a_cell_that_depends_on_its_seed(tmp_path):
     assert finished.returncode == 1
     assert "Flaky: flaky (full) on torch 1.10.2: seed 2 gave ok/ok" in finished.stdout
     assert "1 flaky over 3 seeds" in finished.stdout
+
+
+def test_the_cost_is_counted_over_as_much_as_the_repro_can_run(tmp_path):
+    wasteful = "spare = torch.zeros(250)\ny = y + x"
+    refused = 'error = { type = "RuntimeError", match = "leaf Variable", phase = "forward" }'
+    write_case(tmp_path, "in_backward", fix=wasteful)
+    write_case(tmp_path, "never", repro="y = y + x", fix=wasteful)
+    write_case(
+        tmp_path,
+        "in_forward",
+        repro="y = torch.ones(8, requires_grad=True).add_(x)",
+        fix="y = torch.ones(8) + x",
+        bug=refused,
+    )
+    for release in ("1.7", "2.13"):
+        cells = cells_of(gradcase("run", tmp_path, "--torch", release, "--json"))
+        memory = {key[0]: cell["details"]["fix"].get("memory") for key, cell in cells.items()}
+        assert (memory["never"]["over"], memory["never"]["fix"] - memory["never"]["repro"]) == ("step", 1000)
+        # The fix also keeps the sum of eight floats beside the sigmoid's result.
+        assert (
+            memory["in_backward"]["over"],
+            memory["in_backward"]["fix"] - memory["in_backward"]["repro"],
+        ) == ("forward", 1032)
+        assert memory["in_forward"]["over"] == "forward without autograd"

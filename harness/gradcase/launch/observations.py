@@ -27,6 +27,7 @@ class Task(Struct, frozen=True):
     fork: bool
     explain: bool
     silent: Optional[str]
+    fails_in_forward: bool
     finite_differences: bool
     """Asked of a fix whose repro turned out to have no reference run."""
 
@@ -57,6 +58,7 @@ def make_task(
         fork=fork and case.meta.fork and device == "cpu",  # CUDA does not survive a fork
         explain=side == "repro" and seed == 0,
         silent=case.levels[level].silent,
+        fails_in_forward=any(signature.phase == "forward" for signature in case.levels[level].signatures),
         finite_differences=finite_differences,
     )
 
@@ -122,6 +124,8 @@ class Observation(Struct, frozen=True):
     failed_check: Optional[str] = None
     evidence: Evidence = Evidence()
     proof_failure: Optional[Failure] = None
+    peaks: Dict[str, int] = field(default_factory=dict)
+    """Bytes of tensor memory, by the part of the step that they were counted over."""
     lines: Optional[Lines] = None
     tracer_failure: Optional[str] = None
     versions: Dict[str, str] = field(default_factory=dict)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-from collections import defaultdict
+import re
 from typing import Iterator, Sequence
 
 from markupsafe import Markup
 
 from gradcase.base import releases
 from gradcase.cases.schema import Case, Device, LevelName
-from gradcase.reports.changes import changes_by_release, flips
+from gradcase.reports.changes import changes_by_release
 from gradcase.reports.templating import render
 from gradcase.reports.wording import DEVICE_NAMES, LEVEL_MEANINGS, main_device, shown_verdicts
 from gradcase.results.matrix import Column, Matrix
@@ -18,7 +17,6 @@ from gradcase.results.verdicts import MEANINGS
 
 _COLUMNS_PER_TABLE = 8  # what GitHub shows without scrolling
 _SHORT_TABLE_ROWS = 8
-Row = tuple[Case, LevelName]
 
 
 def results_readme(matrix: Matrix, *, beside_cases: bool) -> str:
@@ -47,11 +45,14 @@ def results_readme(matrix: Matrix, *, beside_cases: bool) -> str:
     )
 
 
-def short_table(matrix: Matrix, default_releases: Sequence[str]) -> str:
+def short_table(matrix: Matrix, default_releases: Sequence[str], readme: str) -> str:
+    """For the cases that the README names in its `<!-- cases: ... -->` comment, or else the first few."""
+    named = re.search(r"<!-- cases: (.*?) -->", readme, re.DOTALL)
+    by_name = {case.name: case for case in matrix.cases}
+    names = named[1].split() if named else list(by_name)[:_SHORT_TABLE_ROWS]
+    cases = [by_name[name] for name in names if name in by_name]
     columns = [Column(torch) for torch in default_releases]
-    return render(
-        "short_table.md", matrix=matrix, columns=columns, rows=_telling_rows(matrix, columns), cell=_cell
-    )
+    return render("short_table.md", matrix=matrix, columns=columns, cases=cases, cell=_cell)
 
 
 def _in_tables(columns: list[Column]) -> list[list[Column]]:
@@ -76,23 +77,3 @@ def _remarks(matrix: Matrix, device: Device) -> Iterator[tuple[Case, LevelName, 
             for reason, labels in matrix.stretches(case, level, device, lambda e: e and e.cell.reason):
                 if reason:
                     yield case, level, releases.ranges(labels), reason
-
-
-def _telling_rows(matrix: Matrix, columns: list[Column]) -> list[Row]:
-    """Cases that flip on these columns: one for each way of flipping, then a second, and so on."""
-    ways: dict[object, dict[str, Row]] = defaultdict(dict)
-    for case in matrix.cases:
-        flipping = {
-            level: found for level in case.levels if (found := flips(matrix, case, level, "cpu", columns))
-        }
-        if flipping:
-            # The level with the most answers shows the most; on a tie, that is the real library's.
-            level = max(flipping, key=lambda level: _answers(matrix, case, level, columns))
-            ways[tuple(flipping[level])].setdefault(case.meta.library, (case, level))
-    rounds = itertools.zip_longest(*(rows.values() for rows in ways.values()))
-    chosen = [row for row in itertools.chain(*rounds) if row][:_SHORT_TABLE_ROWS]
-    return [row for rows in ways.values() for row in rows.values() if row in chosen]
-
-
-def _answers(matrix: Matrix, case: Case, level: LevelName, columns: list[Column]) -> int:
-    return sum(matrix.verdicts(case, level, column)[0] in ("bug", "ok") for column in columns)

@@ -38,7 +38,7 @@ def write_reports(matrix: Matrix, folder: Path, workspace: Workspace) -> None:
     }
     readme = workspace.root / "README.md"
     if is_shipped and readme.is_file():
-        texts[readme] = _with_table(readme, short_table(matrix, LockFolder(workspace.locks).releases(None)))
+        texts[readme] = _with_table(readme, matrix, LockFolder(workspace.locks).releases(None))
     for path, text in texts.items():
         storage.write_whole(path, text)
 
@@ -51,10 +51,11 @@ def _refuse_foreign_file(path: Path, opening: str) -> None:
         )
 
 
-def _with_table(readme: Path, table: str) -> str:
+def _with_table(readme: Path, matrix: Matrix, releases: list[str]) -> str:
     try:
         text = readme.read_bytes().decode()
     except UnicodeDecodeError:
         raise InputError(f"{readme} is not UTF-8 text.", "Save it as UTF-8.") from None
+    table = short_table(matrix, releases, text)
     newline = "\r\n" if "\r\n" in text else "\n"
     return _TABLE_MARKS.sub(lambda _: f"\n{table}".replace("\n", newline), text, count=1)

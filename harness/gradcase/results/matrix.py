@@ -16,6 +16,7 @@ from gradcase.environments.locks.schema import ColumnLock
 from gradcase.environments.plan import NotLocked, plan_cell
 from gradcase.launch.observations import Lines
 from gradcase.results.files import ResultsFile, read_folder
+from gradcase.results.timings import Timing, read_timings
 from gradcase.results.verdicts import Cell
 
 Alike = TypeVar("Alike")
@@ -38,9 +39,16 @@ class Entry(NamedTuple):
 
 
 class Matrix:
-    def __init__(self, cases: Sequence[Case], files: Sequence[ResultsFile], locks: LockFolder) -> None:
+    def __init__(
+        self,
+        cases: Sequence[Case],
+        files: Sequence[ResultsFile],
+        locks: LockFolder,
+        timings: Sequence[Timing] = (),
+    ) -> None:
         """Its columns are the pinned releases, run or not, and any others that were recorded."""
         self.cases = list(cases)
+        self.timings = timings
         self._locks = locks
         self._column_locks: dict[tuple[str, str], ColumnLock | None] = {}
         self.pinned = list(locks.columns().columns)
@@ -130,7 +138,7 @@ class Matrix:
 
 
 def load_matrix(cases: Sequence[Case], folder: Path, locks: LockFolder) -> Matrix:
-    return Matrix(cases, read_folder(folder), locks)
+    return Matrix(cases, read_folder(folder), locks, read_timings(folder))
 
 
 def recorded_matrix(cases: Sequence[Case], folder: Path | None = None) -> Matrix:
@@ -139,8 +147,9 @@ def recorded_matrix(cases: Sequence[Case], folder: Path | None = None) -> Matrix
         raise InputError(f"{folder} is not a folder.", "Give --results the folder that a run recorded in.")
     workspace = find_workspace()
     folders = [folder] if folder else dict.fromkeys((workspace.shipped_results, workspace.results))
+    files = [file for each in folders for file in read_folder(each)]
     return Matrix(
-        cases, [file for each in folders for file in read_folder(each)], LockFolder(workspace.locks)
+        cases, files, LockFolder(workspace.locks), [t for each in folders for t in read_timings(each)]
     )
 
 

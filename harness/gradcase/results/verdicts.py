@@ -33,6 +33,14 @@ class FirstDifference(Struct, frozen=True):
     name: Optional[str]
 
 
+class Memory(Struct, frozen=True):
+    """Peak bytes of tensor memory, over as much of a step as the repro can run."""
+
+    over: str
+    repro: int
+    fix: int
+
+
 class Detail(Struct, frozen=True, omit_defaults=True):
     """How one side came to its verdict."""
 
@@ -46,6 +54,7 @@ class Detail(Struct, frozen=True, omit_defaults=True):
     limits: Tuple[str, ...] = ()
     """Where the proof covers less than its name says."""
     difference: Optional[FirstDifference] = None
+    memory: Optional[Memory] = None
     tracer_failure: Optional[str] = None
     """Why `explain` could not name the lines. The verdict comes from a run without it."""
 
@@ -153,10 +162,18 @@ def _judge(
     if own.failed_check and not is_at_once:
         return "bug" if level.silent == "check" else "wrong", replace(detail, why=own.failed_check)
     if not found:
-        return "ok", detail
+        return "ok", replace(detail, memory=_memory(seen) if side == "fix" else None)
     is_declared = level.silent == ("gradients" if found.what == GRADIENT else "values")
     detail = replace(detail, why=str(found), difference=FirstDifference(found.step, found.what, found.name))
     return "bug" if is_declared else "wrong", detail
+
+
+def _memory(seen: Mapping[Side, Observation]) -> Memory | None:
+    repro, fix = (seen[side].peaks for side in SIDES)
+    parts = (
+        part for part in ("step", "forward", "forward without autograd") if part in repro and part in fix
+    )
+    return next((Memory(part, repro[part], fix[part]) for part in parts), None)
 
 
 def _mismatch(level: Level, failure: Failure) -> str | None:

@@ -36,7 +36,6 @@ def copy_around_operators(patches: Patches, on_saved: Callable[[Any], None]) -> 
         return value
 
     def write(operator: Callable[..., Any], name: str, target: Any, /, *args: Any, **kwargs: Any) -> Any:
-        target.grad_fn  # noqa: B018 (these releases take a view for a leaf until it is asked for its node)
         operands = dict(zip(kwargs, copied(list(kwargs.values()))))
         if name in _WRITE_DIRECTLY.split():
             return operator(target, *copied(args), **operands)

@@ -15,7 +15,8 @@ import torch
 from gradcase.guest.numbers.copying import copy_around_operators
 from gradcase.guest.tracer.compat import graph, hook_stack, memory, modules, operators, python
 from gradcase.guest.tracer.compat.patches import Patches
-from gradcase.guest.tracer.compat.tensors import is_view
+from gradcase.guest.tracer.compat.tensors import is_view, refresh_view
+from gradcase.guest.tracer.watch.methods import writing_methods
 
 _SPLITTING = ("unbind", "split", "split_with_sizes", "chunk")
 
@@ -28,6 +29,8 @@ def install(patches: Patches, on_saved: Callable[[Any], None]) -> None:
     for owner in (torch, torch.Tensor):
         for name in _SPLITTING:
             patches.replace(owner, name, _as_single_views(getattr(owner, name)))
+    for name in writing_methods():
+        patches.replace(torch.Tensor, name, _allowing(getattr(torch.Tensor, name)))
     _free_function_outputs(patches)
     operators.replace_inference_mode(patches)
 
@@ -61,6 +64,16 @@ def _as_single_views(split: Callable[..., Any]) -> Callable[..., Any]:
         return tuple(whole.as_strided(view.shape, view.stride(), view.storage_offset()) for view in views)
 
     return single
+
+
+def _allowing(write: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(write)
+    def allowed(target: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.is_grad_enabled():
+            refresh_view(target)
+        return write(target, *args, **kwargs)
+
+    return allowed
 
 
 def _free_function_outputs(patches: Patches) -> None:

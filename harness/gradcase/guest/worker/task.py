@@ -32,6 +32,7 @@ def run(task: dict[str, Any], channel: int) -> None:
         report = _unmet_need(task) or {"ended": "finished", **_observe(task, module)}
         if report["ended"] == "finished" and hasattr(module, task["function"]):
             report.update(_prove(task, module, failed="failure" in report))
+            report["peaks"] = _measure(task, module)
     except unittest.SkipTest as skip:
         report = {"ended": "n/a", "reason": str(skip), "excused": True}
     except SystemExit as stop:
@@ -111,6 +112,22 @@ def _prove(task: dict[str, Any], module: types.ModuleType, failed: bool) -> dict
         }
     except Exception as error:
         return {"proof_failure": _describer(task).failure(error, "proof")}
+
+
+def _measure(task: dict[str, Any], module: types.ModuleType) -> dict[str, int]:
+    from gradcase.guest.numbers.peaks import peaks  # imports torch
+
+    def measured(autograd: bool) -> dict[str, int]:
+        try:
+            scenario = Scenario(getattr(module, task["function"]), task["device"], task["seed"])
+        except Exception:  # the bug is in the set-up
+            return {}
+        return peaks(scenario.step, task["device"], autograd=autograd)
+
+    found = measured(autograd=True)
+    if task["fails_in_forward"] and "forward" in (without := measured(autograd=False)):
+        found["forward without autograd"] = without["forward"]
+    return found
 
 
 def _describer(task: dict[str, Any]) -> Describer:

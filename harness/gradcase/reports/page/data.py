@@ -12,6 +12,7 @@ from gradcase.matching import pasted
 from gradcase.matching.clues import CEILINGS
 from gradcase.matching.ranking import MOST_LABELS, MOST_MATCHES
 from gradcase.matching.suspects import gather_suspects
+from gradcase.reports import cost
 from gradcase.reports.changes import changes_by_release, flips
 from gradcase.reports.page.fix_diff import fix_diff
 from gradcase.reports.page.highlight import highlight
@@ -121,6 +122,7 @@ def _level(matrix: Matrix, case: Case, level: LevelName, pool: _Pool) -> dict[st
         "name": level,
         "silent": case.levels[level].silent,
         "fixIsARelease": case.levels[level].fix_is_a_release,
+        "cost": list(cost.of_level(matrix, case, level)),
         "fixDiff": fix_diff(case, level),
         "devices": {device: on(device) for device in matrix.devices},
     }
@@ -144,6 +146,7 @@ def _detail(detail: Detail, pool: _Pool) -> dict[str, Any]:
     return {
         **msgspec.to_builtins(detail),
         "message": pool.add(detail.message),
+        "memory": detail.memory and pool.add(cost.of_memory(detail.memory)),
         "traceback": [pool.add(line) for line in (detail.traceback or "").splitlines()],
     }
 

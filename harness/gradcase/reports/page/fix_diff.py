@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import difflib
+import textwrap
 from typing import Iterator
 
 from gradcase.cases.schema import SIDES, Case, LevelName
@@ -13,7 +14,7 @@ DiffLine = tuple[str, str]
 
 
 def fix_diff(case: Case, level: LevelName) -> list[DiffLine]:
-    """The pins and the definitions that one side uses and the other does not."""
+    """The pins, and the `if fixed:` branches or else the definitions that only one side uses."""
     needs = [case.levels[level].requirements(side) for side in SIDES]
     old_pins, new_pins = (need.conda + need.pypi for need in needs)
     upgrade = [("-", pin) for pin in old_pins if pin not in new_pins]
@@ -21,10 +22,23 @@ def fix_diff(case: Case, level: LevelName) -> list[DiffLine]:
     source = case.source.split("\n")
     entries = [case.function(level, side) for side in SIDES]
     repro, fix = (_reached(case, source, entry) for entry in entries)
+    if branches := list(_branches(case, source, repro & fix)):
+        return upgrade + branches
     # That the two functions have different names is no part of the fix.
     old_head, new_head = (f"def {entry}(" for entry in entries)
     old = [line.replace(old_head, new_head) for line in _code(case, source, repro - fix)]
     return upgrade + list(_diff(old, _code(case, source, fix - repro)))
+
+
+def _branches(case: Case, source: list[str], names: set[str]) -> Iterator[DiffLine]:
+    def lines(statements: list[ast.stmt]) -> list[str]:
+        block = source[statements[0].lineno - 1 : statements[-1].end_lineno] if statements else []
+        return textwrap.dedent("\n".join(block)).splitlines()
+
+    used = [node for node in ast.parse(case.source).body if getattr(node, "name", None) in names]
+    for node in (inner for outer in used for inner in ast.walk(outer)):
+        if isinstance(node, ast.If) and ast.unparse(node.test) in ("fixed", "self.fixed"):
+            yield from _diff(lines(node.orelse), lines(node.body))
 
 
 def _definition(case: Case, source: list[str], name: str) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any, Iterator
 from gradcase.base import releases
 from gradcase.base.places import Place
 from gradcase.cases.schema import Case, LevelName
+from gradcase.reports import cost
 from gradcase.reports.wording import DEVICE_NAMES, LEVEL_MEANINGS, fix_in_words
 from gradcase.results.matrix import Entry, Matrix
 
@@ -48,6 +49,7 @@ def whole_json(case: Case, matrix: Matrix) -> dict[str, Any]:
         "description": case.docstring,
         "fix": fix_in_words(case),
         "affected": {level: matrix.affected(case, level) for level in case.levels},
+        "cost": {level: list(cost.of_level(matrix, case, level)) for level in case.levels},
         "stale": matrix.is_stale(case),
         "cells": [entry.cell for entry in entries],
     }
@@ -82,6 +84,8 @@ def _describe_level(case: Case, name: LevelName, matrix: Matrix) -> Iterator[str
             yield _field("tracer failed", detail.tracer_failure)
         if (fix := bugs[-1].details["fix"]).proof:
             yield _field("proof", "\n".join([fix.proof, *(f"limit: {limit}" for limit in fix.limits)]))
+    if sentences := list(cost.of_level(matrix, case, name)):
+        yield _field("cost", "\n".join(textwrap.fill(sentence, 90) for sentence in sentences))
     lines = matrix.lines(case, name)
     if lines:
         places = {"saved at": lines.saved, "written at": lines.write}

@@ -23,6 +23,12 @@ def is_leaf(tensor: Any) -> bool:
     return not (tensor._is_view() and tensor._base.requires_grad) and bool(tensor.is_leaf)
 
 
+def refresh_view(tensor: Any) -> None:
+    """Old releases take a view for a leaf if its base came to require grad later, until it is asked."""
+    if tensor._is_view():
+        tensor.grad_fn  # noqa: B018
+
+
 def version_of(tensor: Any) -> int | None:
     """None for an inference tensor, which has no counter."""
     try:

@@ -62,6 +62,8 @@ function levelView(bugCase, level) {
     releaseStrip(bugCase, level),
     newestFailure(level),
     diffView(level),
+    level.cost.length > 0 && element("h4", {}, "What the fix costs"),
+    level.cost.map((sentence) => element("p", {}, sentence)),
   );
 }
 

@@ -23,6 +23,7 @@ function sideView(outcome, side) {
       ["Found", detail.why && prose(detail.why)],
       ["Proof", proofText(detail)],
       ["Limits of the proof", detail.limits && prose(detail.limits.join("; "))],
+      ["Cost", data.pool[detail.memory]],
       ["Tracer failed", detail.tracer_failure],
       ["Raised in", detail.phase],
       ["With", versionList(detail.versions)],
