@@ -172,7 +172,8 @@ def test_from_a_failing_script_to_a_passing_case(checkout, source):
     assert "still a draft" in refused.stderr
 
     draft = re.sub(r"# (report|mechanism) = .*\n", "", draft).replace("TODO(gradcase)", "Done")
-    case.write_text(draft.replace("y += x", "y = y + x if fixed else y.add_(x)"))
+    assert "if fixed: y = y + x else: y += x" in " ".join(draft.split())
+    case.write_text(draft)
     finished = gradcase("run", "my_bug", "--torch", "1.9,1.10,2.13", "--json", cwd=checkout)
     assert finished.returncode == 0, finished.stderr
     assert list(verdicts_of(finished).values()) == [("ok", "ok"), ("bug", "ok"), ("bug", "ok")]

@@ -70,6 +70,15 @@ CASES = {
         "wrong",
         "gradient of `x`",
     ),
+    "fix_damages_what_a_stateless_reference_keeps": (
+        {
+            "fix": "loss = (y + x).square().sum(); loss.backward(); x.data.zero_(); return loss",
+            "tail": REFERENCE,
+        },
+        "bug",
+        "wrong",
+        "step 1: `x` is off",
+    ),
     "missing_api": ({"level": 'needs = ["torch.func.grad"]', "expect": NOT_APPLICABLE}, "n/a", "n/a", "API"),
     "declared_na_still_runs": ({"expect": NOT_APPLICABLE}, "bug", "ok", None),
     "off_device": ({"fix": "return torch.zeros((), device='meta')"}, "bug", "error", "is on meta"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import shutil
 import uuid
 from pathlib import Path
 from typing import Any, TypeVar
@@ -48,15 +49,17 @@ def write_document(path: Path, document: Any) -> bool:
     return write_whole(path, msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n")
 
 
-def write_whole(path: Path, text: str) -> bool:
+def write_whole(path: Path, text: str | bytes) -> bool:
     """Replace `path` in one step, and say whether it changed."""
-    content = text.encode()
+    content = text.encode() if isinstance(text, str) else text
     if path.exists() and path.read_bytes() == content:
         return False
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
         unfinished.write_bytes(content)
+        if path.exists():
+            shutil.copymode(path, unfinished)
         os.replace(unfinished, path)
     finally:
         unfinished.unlink(missing_ok=True)

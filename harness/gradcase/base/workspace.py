@@ -52,3 +52,15 @@ def cache_directory() -> Path:
 
     chosen = os.environ.get("GRADCASE_CACHE")
     return Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("gradcase")
+
+
+def library_root(path: Path) -> Path | None:
+    """The folder of installed packages that holds `path`, if one does."""
+    for folder in path.parents:
+        is_overlay = folder.parent == cache_directory() / "envs"
+        is_target = (
+            folder != Path.cwd() and folder not in Path.cwd().parents and any(folder.glob("*.dist-info"))
+        )
+        if folder.name in ("site-packages", "dist-packages") or is_overlay or is_target:
+            return folder
+    return None

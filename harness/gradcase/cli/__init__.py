@@ -20,6 +20,7 @@ COMMANDS = {
     "show": ("show", "show one case: cause, error, fix and results"),
     "match": ("match", "find the cases that fit a pasted traceback"),
     "explain": ("explain", "run a script and name the line that wrote in place"),
+    "fix": ("fix", "patch the line that wrote in place, and verify the patch"),
     "try": ("trying", "run your script on several torch releases"),
     "new": ("new", "write a new case from the template, or from a failing script"),
     "report": ("report", "write the tables and the matrix page from recorded results"),

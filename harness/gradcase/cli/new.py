@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--from", dest="script", type=Path, metavar="SCRIPT", help="draft it from this failing script"
     )
-    arguments.add_trial(parser, "with --from, the default columns and those that settle each change")
+    arguments.add_trial(parser, "with --from, the default releases and those that settle each change")
 
 
 def run(

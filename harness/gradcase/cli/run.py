@@ -16,7 +16,7 @@ from gradcase.reports.terminal.run import as_json, print_run
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE|PATH", help="default: the whole corpus")
-    arguments.add_releases(parser, "the default columns")
+    arguments.add_releases(parser, "the default releases")
     arguments.add_json(parser)
     parser.add_argument("--python", metavar="EXE", help="run in this interpreter instead of the pinned ones")
     parser.add_argument(
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="run with N seeds, and report cells that disagree",
     )
     parser.add_argument("--no-fork", action="store_true", help="give every repro and fix a new interpreter")
-    parser.add_argument("--slurm", action="store_true", help="send one Slurm job for each column")
+    parser.add_argument("--slurm", action="store_true", help="send one Slurm job for each release")
 
 
 def run(

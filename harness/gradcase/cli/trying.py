@@ -19,7 +19,7 @@ from gradcase.results.script_runs import Trial
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_trial(parser, "the default columns, or all with --bisect")
+    arguments.add_trial(parser, "the default releases, or all with --bisect")
     parser.add_argument("--bisect", action="store_true", help="find the last good and the first bad release")
     parser.add_argument("--markdown", action="store_true", help="print a report to paste upstream")
     arguments.add_json(parser)

@@ -16,17 +16,17 @@ VARIABLE = "GRADCASE_GUEST"
 
 class Journal:
     def __init__(self, path: str) -> None:
-        self._path = path
+        self.path = path
 
     def write(self, event: str, value: Any = None) -> None:
         line = json.dumps([event, value], ensure_ascii=False).encode(errors="replace")
         # A child may outlive the command, and with it the journal's folder.
-        with contextlib.suppress(FileNotFoundError), open(self._path, "ab", buffering=0) as file:
+        with contextlib.suppress(FileNotFoundError), open(self.path, "ab", buffering=0) as file:
             file.write(line + b"\n")
 
     def read(self) -> list[tuple[str, Any]]:
         events = []
-        with open(self._path, "rb") as file:
+        with open(self.path, "rb") as file:
             for line in file:
                 with contextlib.suppress(ValueError, TypeError):  # a child that still runs is writing it
                     event, value = json.loads(line)

@@ -28,8 +28,8 @@ class Task(Struct, frozen=True):
     explain: bool
     silent: Optional[str]
     fails_in_forward: bool
-    finite_differences: bool
-    """Asked of a fix whose repro turned out to have no reference run."""
+    repro_cuts: Optional[int]
+    """Given to a fix whose repro has no reference run, and which is so proven by finite differences."""
 
 
 def make_task(
@@ -41,7 +41,7 @@ def make_task(
     path: str,
     seed: int = 0,
     fork: bool = True,
-    finite_differences: bool = False,
+    repro_cuts: int | None = None,
 ) -> Task:
     requirements = case.levels[level].requirements(side)
     return Task(
@@ -59,7 +59,7 @@ def make_task(
         explain=side == "repro" and seed == 0,
         silent=case.levels[level].silent,
         fails_in_forward=any(signature.phase == "forward" for signature in case.levels[level].signatures),
-        finite_differences=finite_differences,
+        repro_cuts=repro_cuts,
     )
 
 

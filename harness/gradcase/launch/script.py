@@ -8,13 +8,15 @@ import subprocess
 import tempfile
 import threading
 from pathlib import Path
-from typing import IO, Any, Mapping, NamedTuple, Sequence
+from typing import IO, Any, Callable, Mapping, NamedTuple, Sequence
 
 from gradcase.base.orphans import die_with_parent
 from gradcase.base.package import GUEST
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
 from gradcase.guest import journal
+from gradcase.guest.tracer.findings import Finding
+from gradcase.guest.tracer.session import Session
 from gradcase.launch.guest import Guest
 
 OUTPUT_LIMIT = 10_000_000
@@ -26,6 +28,7 @@ class Instrument(NamedTuple):
     module: str
     """A module of the guest, whose `start` is called with the journal and the options."""
     options: Mapping[str, Any]
+    variables: Mapping[str, str] = {}
 
 
 class Terminal(NamedTuple):
@@ -38,7 +41,9 @@ class Log(NamedTuple):
     """The script has no input, and its output goes to a file."""
 
     path: Path
-    timeout: float
+    timeout: float | None
+    errors: Path | None = None
+    """A file of its own for standard error."""
 
 
 class Ending(NamedTuple):
@@ -58,22 +63,24 @@ def run_script(
     instrument: Instrument,
     output: Terminal | Log,
     device: str | None,
+    writable: Sequence[Path] = (),
 ) -> Ending:
     """Raises SetupError if the script never started."""
     with tempfile.TemporaryDirectory(prefix="gradcase-") as folder:
         path = Path(folder, "journal")
         path.touch()
-        variables = journal.settings(environment.visible(path), *instrument)
+        variables = journal.settings(environment.visible(path), instrument.module, instrument.options)
         variables["PYTHONPATH"] = environment.visible(GUEST / "startup")
         if isinstance(output, Log):
             variables["PYTHONUNBUFFERED"] = "1"
+        variables.update(instrument.variables)
         guest = Guest(
             environment,
             overlay,
             arguments,
             device=device,
             variables=variables,
-            writable=[path],
+            writable=[path, *writable],
             **_streams(output),
         )
         try:
@@ -82,15 +89,34 @@ def run_script(
             guest.stop()
         ending = Ending(status, guest.fatal_signal, journal.Journal(str(path)).read())
     if status is not None and not ending.values("started"):
-        logged = output.path.read_text("utf-8", "replace") if isinstance(output, Log) else ""
+        logged = (
+            (output.errors or output.path).read_text("utf-8", "replace") if isinstance(output, Log) else ""
+        )
         raise guest.start_failure(logged or "it did not load gradcase; any message of its own is above")
     return ending
+
+
+def traced_session(ending: Ending, on_host: Callable[[str], str]) -> Session:
+    """All the traced processes together."""
+    session = Session()
+    session.backward_passes = len(ending.values("backward"))
+    for found in ending.values("finding"):
+        session.add(Finding.from_json(found, on_host))
+    for blind_spot in ending.values("unseen"):
+        session.admit(blind_spot)
+    if not ending.values("torch"):
+        session.admit("anything, since the script did not import torch")
+    return session
 
 
 def _streams(output: Terminal | Log) -> dict[str, Any]:
     if isinstance(output, Terminal):
         return {"foreground": True, "stdout": 2 if output.to_stderr else None}
-    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    streams = {
+        "stdin": subprocess.DEVNULL,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE if output.errors else subprocess.STDOUT,
+    }
     return {**streams, "preexec_fn": die_with_parent if os.name == "posix" else None}
 
 
@@ -107,13 +133,20 @@ def _attend(guest: Guest) -> int | None:
 
 
 def _log(guest: Guest, log: Log) -> int | None:
-    copier = threading.Thread(target=_copy, args=(guest.process.stdout, log.path.open("wb")), daemon=True)
-    copier.start()
+    streams = [(guest.process.stdout, log.path), (guest.process.stderr, log.errors)]
+    copiers = [
+        threading.Thread(target=_copy, args=(stream, path.open("wb")), daemon=True)
+        for stream, path in streams
+        if path
+    ]
+    for copier in copiers:
+        copier.start()
     status = None
     with contextlib.suppress(subprocess.TimeoutExpired):
         status = guest.process.wait(log.timeout)
     guest.stop()
-    copier.join(5)  # a daemon that the script left may hold the pipe
+    for copier in copiers:
+        copier.join(5)  # a daemon that the script left may hold the pipe
     return status
 
 

@@ -46,7 +46,12 @@ def prove(case: Case, level: LevelName, side: Side, seen: Mapping[Side, Evidence
         entry.sketch and entry.what == RESULT and _has_nan(entry.sketch.extremes)
         for entry in own.record.entries
     ):
-        return Proof("reference-run", 1, Difference(1, RESULT, LOSS, "is not finite"), [])
+        return Proof(
+            "reference-run" if faulty.right else "finite-differences",
+            1,
+            Difference(1, RESULT, LOSS, "is not finite"),
+            [],
+        )
     if not faulty.right:
         return _by_finite_differences(own, mine, faulty, side)
     if case.levels[level].silent == "check":
@@ -142,9 +147,16 @@ def _describes_one_step(found: Record, right: Record) -> bool:
         return False
     results = [entry.sketch for entry in found.entries if entry.what == RESULT]
     returned = {entry.tensor for entry in found.entries if entry.what == VALUE and entry.sketch in results}
-    return any(
-        (tensor.kind != "tensor" or index in returned) and comparison.changes(index, in_right=False)
-        for index, tensor in enumerate(found.tensors)
+    moved = [index for index in range(len(found.tensors)) if comparison.changes(index, in_right=False)]
+    # A tensor that the reference has too may move only to a value that is returned, and so compared.
+    shared = set(comparison.pairs.values())
+    return (
+        bool(moved)
+        and all(
+            index in returned or index not in shared or found.tensors[index].kind == "buffer"
+            for index in moved
+        )
+        and any(index in returned or found.tensors[index].kind != "tensor" for index in moved)
     )
 
 
@@ -172,6 +184,7 @@ def _by_finite_differences(own: Recording, mine: Evidence, faulty: Evidence, sid
     )
     if proof.difference:
         return proof
+    proof.limits.append("true gradients in the first step only")
     has_listed = any(tensor.listed is not None for tensor in own.record.tensors)
     for wrong in mine.wrong_slopes or ():
         tensor = own.record.tensors[wrong.tensor]

@@ -408,3 +408,44 @@ def wrong_for_a_leaf_with_another_momentum(fixed):
         optimizer.param_groups[0]["momentum"] -= 0.1 * fixed
 
     return _leaf(torch.add if fixed else torch.Tensor.add_, prepare)
+
+
+def wrong_for_a_leaf_with_one_of_two_losses_cut(fixed):
+    """step 1: gradient of `model.weight` is off"""
+    model, x = nn.Linear(3, 3), torch.randn(6, 3)
+    add = torch.add if fixed else torch.Tensor.add_
+
+    def step():
+        first = model(x).square().mean()
+        first.backward()
+        shift = model(x)
+        second = add(x.clone().requires_grad_(), shift.detach() if fixed else shift).square().mean()
+        second.backward()
+        return first
+
+    return {"step": step}
+
+
+def wrong_average_that_the_step_makes(fixed):
+    """step 1: `averages"""
+    model, averages = _net(), {}
+
+    def follow():
+        averages["bias"] = averages.get("bias", 0) + model[3].bias.detach() * (0.5 if fixed else 0.1)
+
+    return _train(model, _shifted(model, fixed), after=follow)
+
+
+def wrong_under_cover_of_float32(fixed):
+    """step 1: the loss is off"""
+    model = _net()
+    forward = _shifted(model, fixed)
+    return _train(model, (lambda x: forward(x).float() * (1 + 2e-6)) if fixed else forward)
+
+
+def wrong_without_the_schedulers_step(fixed):
+    """step 1: optimizer setting of `model.0.weight.scheduler steps`"""
+    model = _net()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 10)
+    return _train(model, _shifted(model, fixed), optimizer, lambda: fixed or scheduler.step())

@@ -13,6 +13,7 @@ from gradcase.guest.numbers.record import (
     LOSS,
     NO_TENSOR,
     RESULT,
+    SETTING,
     STATE,
     VALUE,
     Difference,
@@ -22,7 +23,7 @@ from gradcase.guest.numbers.record import (
     Tracked,
 )
 
-_ORDER = (RESULT, LOSS, GRADIENT, VALUE, STATE)
+_ORDER = (RESULT, LOSS, GRADIENT, VALUE, STATE, SETTING)
 Series = Dict[Tuple[int, str, str, bool], List[Entry]]
 
 
@@ -32,6 +33,8 @@ class Rules(NamedTuple):
     """For tensors below float64, and for all that were computed from such."""
     is_independent: bool = False
     """The right record is another formulation, which need not have the same tensors or backward passes."""
+    allows_scratch: bool = True
+    """A plain tensor that autograd saved, or that a step made, may differ if the losses do not."""
     ignores: Callable[[Tracked, str], bool] = lambda tensor, what: False
 
 
@@ -129,8 +132,7 @@ class Comparison:
     ) -> Iterator[Difference]:
         for period in range(periods):
             yield from self._of_gradients(tensor, twin, found, right, period)
-        # A plain tensor that autograd saved shows in the losses. A fix may stop using it as scratch space.
-        may_be_scratch = tensor.kind == "tensor" and (tensor.is_saved or tensor.is_late)
+        may_be_scratch = self._rules.allows_scratch and tensor.kind == "tensor" and tensor.is_saved
         for key, entries in right.items():
             period, what, part, at_mark = key
             if what == GRADIENT or period >= periods:
@@ -198,7 +200,9 @@ class Comparison:
             return "is missing" if found is None else "exists, and should not"
         if found.shape != right.shape and not len(found.bins) == len(right.bins) == 1:
             return f"has the shape {found.shape}, and should have {right.shape}"
-        is_coarse = found.is_coarse or right.is_coarse or self._right.is_coarse
+        is_coarse = (
+            (found.is_coarse and self._rules.is_independent) or right.is_coarse or self._right.is_coarse
+        )
         tolerance = self._rules.coarse_tolerance if is_coarse else self._rules.tolerance
         if len(found.extremes) != len(right.extremes) or math.dist(
             found.extremes, right.extremes
@@ -206,7 +210,7 @@ class Comparison:
             return "differs in its NaNs, infinities or huge values"
         # A tensor that should be zero holds rounding errors, which are as large as its neighbours make them.
         largest = self._largest.get((entry.what, entry.key * (entry.what == STATE)), 0)
-        floors = {VALUE: min(largest, 1), RESULT: 0, LOSS: 0}
+        floors = {VALUE: min(largest, 1), RESULT: 0, LOSS: 0, SETTING: 0}
         floor = floors.get(entry.what, largest * (0.1 if is_coarse else 1e-4))
         distance = math.dist(found.bins, right.bins)
         if distance <= tolerance * max(right.norm, floor) + 1e-14:

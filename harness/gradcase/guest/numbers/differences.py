@@ -19,7 +19,9 @@ _ROUNDING = 1e-9  # of a slope, against the loss
 _MOST_GROUPS = 16
 
 
-def wrong_slopes(build: Build, record: Record, *, only_listed: bool = False) -> list[Slope]:
+def wrong_slopes(
+    build: Build, record: Record, *, is_detached: bool, only_listed: bool = False
+) -> list[Slope]:
     """Each leaf costs two builds, so many leaves are moved in groups, and alone only where a group fails."""
     leaves = [
         index
@@ -36,11 +38,11 @@ def wrong_slopes(build: Build, record: Record, *, only_listed: bool = False) -> 
         estimates = []
         for shift in _SHIFTS:
             above, below = (_losses(build, group, sign * shift) for sign in (1, -1))
-            # The gradient may be that of the result, of all the losses together, or of one of them.
             slopes = [(high - low) / (2 * shift) for high, low in zip(above, below)]
             noise = _ROUNDING * max(map(abs, above), default=0)
-            agrees = [math.isclose(each, computed, rel_tol=_TOLERANCE, abs_tol=noise) for each in slopes]
-            if any(agrees if computed else agrees[:2]):
+            # It is the gradient of all the losses together. Where some are detached, it may be the result's.
+            allowed = slopes if is_detached else slopes[:1]
+            if any(math.isclose(each, computed, rel_tol=_TOLERANCE, abs_tol=noise) for each in allowed):
                 return
             estimates.append(slopes[0] if slopes else math.nan)
         if len(group) > 1:
@@ -75,4 +77,4 @@ def _losses(build: Build, group: Sequence[int], shift: float) -> list[float]:
         if entry.sketch and len(entry.sketch.bins) == 1
     ]
     results, losses = ([value for kind, value in scalars if kind == what] for what in (RESULT, LOSS))
-    return [*results[:1], *([sum(losses), *losses] if losses else [])]
+    return [*([sum(losses)] if losses else []), *results[:1]]

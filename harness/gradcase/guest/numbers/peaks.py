@@ -9,7 +9,7 @@ from typing import Any, Callable, Sequence
 
 import torch
 
-from gradcase.guest.tracer.compat.allocations import BACKWARD_MARK, allocations
+from gradcase.guest.tracer.compat import allocations
 from gradcase.guest.tracer.compat.engine import Engine
 from gradcase.guest.tracer.compat.patches import Patches
 
@@ -22,7 +22,7 @@ class _Marking(Engine):
     def run_pass(
         self, roots: Sequence[Any], inputs: Sequence[Any], accumulates: bool, run: Callable[[], Any]
     ) -> Any:
-        with torch.autograd.profiler.record_function(BACKWARD_MARK):
+        with torch.autograd.profiler.record_function(allocations.BACKWARD_MARK):
             if not torch.is_grad_enabled() and not any(
                 getattr(root, "requires_grad", True) for root in roots
             ):
@@ -33,18 +33,15 @@ class _Marking(Engine):
 def peaks(run: Callable[[], object], device: str, *, autograd: bool = True) -> dict[str, int]:
     """Bytes over the `forward` pass and the whole `step`, each only if the run gets that far."""
     finished = False
-
-    def attempt() -> None:
-        nonlocal finished
-        with contextlib.suppress(Exception, _ForwardEnded), torch.set_grad_enabled(autograd):
-            run()
-            finished = True
-
     with Patches() as patches:
         _Marking().install(patches)
         gc.disable()  # when it runs depends on all that ran before
         patches.callback(gc.enable)
-        seen, began_backward = allocations(attempt, device)
+        allocations.start()
+        with contextlib.suppress(Exception, _ForwardEnded), torch.set_grad_enabled(autograd):
+            run()
+            finished = True
+        seen, began_backward = allocations.stop(device)
     found = {}
     if finished or began_backward:
         found["forward"] = max(itertools.accumulate((a.size for a in seen if not a.in_backward), initial=0))

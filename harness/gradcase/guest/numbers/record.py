@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import List, NamedTuple, Optional
 
 RESULT, LOSS, GRADIENT, VALUE, STATE = "result", "loss", "gradient", "value", "optimizer state"
+SETTING = "optimizer setting"
 NO_TENSOR = -1
 BINS = 61  # a prime, so that moving rows of any usual length moves values between bins
 

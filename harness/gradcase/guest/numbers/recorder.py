@@ -18,6 +18,7 @@ from gradcase.guest.numbers.record import (
     LOSS,
     NO_TENSOR,
     RESULT,
+    SETTING,
     STATE,
     VALUE,
     Entry,
@@ -26,7 +27,7 @@ from gradcase.guest.numbers.record import (
 )
 from gradcase.guest.numbers.sketch import sketch
 from gradcase.guest.numbers.slots import Slot, Slots
-from gradcase.guest.tracer.compat import compiling, engine, graph, memory
+from gradcase.guest.tracer.compat import compiling, engine, graph, memory, modules
 from gradcase.guest.tracer.compat.patches import Patches
 
 Variables = Callable[[], Iterable["tuple[str, Any]"]]
@@ -38,9 +39,12 @@ class Recorder(engine.Engine):
         self.variables = variables
         self.slots = Slots()
         self.step = 1
+        self.is_quiet = False
+        """While set, only the values at marks are recorded."""
         self._entries: list[Entry] = []
         self._marks = 0
         self._optimizers: list[Any] = []
+        self._schedulers: list[Any] = []
         self._accumulates = self._is_coarse = False
         self._in_a_pass = self._in_an_optimizer = False
         self._guard = threading.RLock()
@@ -62,6 +66,14 @@ class Recorder(engine.Engine):
                 patches.replace(kind, "step", self._following(kind.step))
 
         patches.replace(torch.optim.Optimizer, "__init__", build_and_follow)
+        build_scheduler = modules.SCHEDULER.__init__
+
+        @functools.wraps(build_scheduler)
+        def build_and_keep(scheduler: Any, /, *args: Any, **kwargs: Any) -> None:
+            build_scheduler(scheduler, *args, **kwargs)
+            self._schedulers.append(scheduler)
+
+        patches.replace(modules.SCHEDULER, "__init__", build_and_keep)
 
     def record(self) -> Record:
         tensors = [slot.tracked() for slot in self.slots]
@@ -79,7 +91,7 @@ class Recorder(engine.Engine):
             for at, result in enumerate(results):
                 self._add(RESULT, NO_TENSOR, sketch(result), f"result {at + 1}" * (len(results) > 1), True)
             for slot in self.slots:
-                if slot.is_leaf and not slot.was_updated:
+                if slot.is_leaf and not slot.was_updated and not self.is_quiet:
                     self._add(GRADIENT, slot.index, slot.gradient(), at_mark=True)
                     self._add(GRADIENT, slot.index, slot.unused, "computed", True)
                 if slot.is_leaf or not slot.tensor.requires_grad or slot.kind == "buffer":
@@ -96,7 +108,7 @@ class Recorder(engine.Engine):
     def run_pass(
         self, roots: Sequence[Any], inputs: Sequence[Any], accumulates: bool, run: Callable[[], Any]
     ) -> Any:
-        if self._in_a_pass:  # a checkpoint's
+        if self._in_a_pass or self.is_quiet:  # a pass within a pass is a checkpoint's
             return run()
         with self._looking():
             self.slots.add_reached(graph.leaves_below(roots))
@@ -124,7 +136,8 @@ class Recorder(engine.Engine):
     def _following(self, step: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(step)
         def followed(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if self._in_an_optimizer or optimizer not in self._optimizers:  # a subclass's, or a wrapper's
+            # A step within a step is a subclass's, or a wrapper's.
+            if self._in_an_optimizer or self.is_quiet or optimizer not in self._optimizers:
                 return step(optimizer, *args, **kwargs)
             has_closure = any(map(callable, (*args, *kwargs.values())))  # which computes the gradients
             if not has_closure:
@@ -159,6 +172,24 @@ class Recorder(engine.Engine):
                         value if isinstance(value, torch.Tensor) else torch.tensor(value, dtype=torch.float64)
                     )
                     self._add(STATE, slot.index, sketch(tensor), str(key), at_mark)
+        for group in optimizer.param_groups if at_mark else ():
+            if first := group["params"] and self.slots.of(group["params"][0]):
+                self._add_settings(first, group)
+
+    def _add_settings(self, first: Slot, group: dict[str, Any]) -> None:
+        """The learning rate and, since it may first move it many steps later, how far a scheduler has got."""
+        schedulers = (
+            each for each in self._schedulers if any(group is own for own in each.optimizer.param_groups)
+        )
+        settings = {
+            "lr": group.get("lr"),
+            "scheduler steps": sum(getattr(each, "last_epoch", 0) for each in schedulers),
+        }
+        for key, value in settings.items():
+            if value is not None:
+                self._add(
+                    SETTING, first.index, sketch(torch.as_tensor(value, dtype=torch.float64)), key, True
+                )
 
     def _held_by(self, optimizer: Any) -> list[Slot]:
         return self.slots.add_optimized(

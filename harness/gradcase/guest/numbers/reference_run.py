@@ -21,10 +21,11 @@ from gradcase.guest.tracer.watch.methods import writing_methods
 _SPLITTING = ("unbind", "split", "split_with_sizes", "chunk")
 
 
-def install(patches: Patches, on_saved: Callable[[Any], None]) -> None:
+def install(patches: Patches, on_saved: Callable[[Any], None], *, copies: bool = True) -> None:
+    """Without `copies` the gradients are wrong, and the run costs what the faulty program would."""
     if hook_stack.AVAILABLE:
-        _copy_when_saved(patches, on_saved)
-    else:
+        _copy_when_saved(patches, on_saved, copies)
+    elif copies:
         copy_around_operators(patches, on_saved)
     for owner in (torch, torch.Tensor):
         for name in _SPLITTING:
@@ -35,12 +36,12 @@ def install(patches: Patches, on_saved: Callable[[Any], None]) -> None:
     operators.replace_inference_mode(patches)
 
 
-def _copy_when_saved(patches: Patches, on_saved: Callable[[Any], None]) -> None:
+def _copy_when_saved(patches: Patches, on_saved: Callable[[Any], None], copies: bool) -> None:
     def copy(tensor: Any, depth: int = 1) -> Any:
         with memory.unobserved():
             on_saved(tensor)
             is_filled_later = graph.is_filled_later(tensor, python.frame(depth - 1).f_back)
-        return tensor if is_filled_later else tensor.detach().clone()
+        return tensor.detach().clone() if copies and not is_filled_later else tensor.detach()
 
     def inside_theirs(pack: hook_stack.Hook, unpack: hook_stack.Hook) -> hook_stack.Hooks:
         if hook_stack.is_inlined(pack):

@@ -8,7 +8,7 @@ from gradcase.guest.numbers.record import Sketch, Tracked
 from gradcase.guest.numbers.search import Found, kind_of, search
 from gradcase.guest.numbers.sketch import sketch
 from gradcase.guest.tracer.compat import memory, python
-from gradcase.guest.tracer.compat.tensors import version_of
+from gradcase.guest.tracer.compat.tensors import storage_of, version_of
 from gradcase.guest.tracer.watch.frames import Owner, owner_of
 
 
@@ -75,10 +75,14 @@ class Slot:
 class Slots:
     def __init__(self) -> None:
         self.have_begun = False
+        self.rebinds_leaves = True
+        self.hidden: list[Any] = []
+        """Leaves that are the reference run's, and not the program's."""
         self._all: list[Slot] = []
         self._by_name: dict[str, Slot] = {}
         self._by_identity: dict[int, Slot] = {}
         self._by_address: dict[int, list[Slot]] = {}
+        self._saved: dict[int, Any] = {}  # weak references, by address
 
     def __iter__(self) -> Iterator[Slot]:
         return iter(self._all)
@@ -91,7 +95,8 @@ class Slots:
             slot = self._by_name.get(found.name)
             if self.of(found.tensor):
                 continue
-            if slot and slot.is_leaf == (found.kind in ("parameter", "leaf")):
+            is_leaf = found.kind in ("parameter", "leaf")
+            if slot and slot.is_leaf == is_leaf and (self.rebinds_leaves or not is_leaf):
                 self._by_identity.pop(id(slot.tensor), None)
                 slot.tensor = found.tensor
                 self._by_identity[id(slot.tensor)] = slot
@@ -118,7 +123,7 @@ class Slots:
 
     def add_reached(self, leaves: Sequence[Any]) -> None:
         """The leaves of a backward pass. One that was made in this step is named by a caller's variable."""
-        if new := [leaf for leaf in leaves if not self.of(leaf)]:
+        if new := [leaf for leaf in leaves if not self.of(leaf) and id(leaf) not in map(id, self.hidden)]:
             names = {id(found.tensor): found.name for found in search(callers_variables())}
             for leaf in new:
                 self._add(
@@ -126,7 +131,9 @@ class Slots:
                 )
 
     def note_saved(self, tensor: Any) -> None:
-        for slot in self._by_address.get(memory.address_of(tensor), ()):
+        address = memory.address_of(tensor)
+        self._saved[address] = storage_of(tensor)
+        for slot in self._by_address.get(address, ()):
             slot.is_saved = True
 
     def _add(self, found: Found) -> Slot | None:
@@ -134,23 +141,26 @@ class Slots:
         if start is None:
             return None
         slot = self._by_identity[id(found.tensor)] = Slot(len(self._all), found, start, self.have_begun)
+        storage = self._saved.get(memory.address_of(found.tensor))
+        slot.is_saved = storage is not None and not storage.expired()
         self._all.append(slot)
         return slot
 
 
-def callers_variables() -> Iterator[tuple[str, Any]]:
+def callers_frames() -> list[Any]:
     """Those of the user's functions that are running, the outermost first."""
     frames = []
     frame: Any = python.frame()
     while frame is not None:
-        if owner_of(frame.f_code.co_filename) is Owner.USER and not frame.f_globals.get(
-            "__name__", ""
-        ).startswith("gradcase."):
+        is_ours = frame.f_globals.get("__name__", "").startswith("gradcase.")
+        if not is_ours and owner_of(frame.f_code.co_filename) is Owner.USER:
             frames.append(frame)
         frame = frame.f_back
-    return (
-        pair for each in frames[::-1] for pair in list(each.f_locals.items()) if not pair[0].startswith("__")
-    )
+    return frames[::-1]
+
+
+def callers_variables() -> Iterator[tuple[str, Any]]:
+    return (pair for each in callers_frames() for pair in list(each.f_locals.items()) if pair[0][:2] != "__")
 
 
 def _is_zero(gradient: Any) -> bool:

@@ -36,6 +36,7 @@ class Tracer:
     def __init__(self, content_checks: bool) -> None:
         self.sessions: list[Session] = []
         self._limits = [] if content_checks else [_NO_CONTENTS]  # those that hold for every session
+        self._sightings: set[object] = set()  # that every session knows
         self._patches = Patches()
         self._origins = Origins()
         self._watchlist = Watchlist(on_first=lambda: self._lines.wake())
@@ -63,6 +64,7 @@ class Tracer:
             self._recent.install(self._patches)
         methods.install(self._patches, self._watchlist, self._origins, self._explain)
         self._origins.follow_hooks(self._patches)
+        self._origins.follow_modules(self._patches)
         self._passes.install(self._patches)
         if self._saving and self._hooks:
             self._saving.install(self._patches)
@@ -79,6 +81,7 @@ class Tracer:
 
     def join(self, session: Session) -> None:
         self.sessions.append(session)
+        self._sightings.clear()
         self._lines.refresh()
         for limit in self._limits:
             session.admit(limit)
@@ -121,9 +124,10 @@ class Tracer:
         write = changes.culprit(watched)
         if write.stack is None:
             self._watchlist.doubt(watched)
-        identity = changes.identity_of(write)
-        if all(session.knows(identity) for session in self.sessions):
+        sighting = changes.sighting(write)
+        if sighting in self._sightings:
             return
+        self._sightings.add(sighting)
         backward = self._passes.current()
         needed = backward.stack if backward else capture(python.frame())
         aliases = self._watchlist.at(watched.address)

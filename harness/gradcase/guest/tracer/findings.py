@@ -26,14 +26,20 @@ class Finding:
     module: str | None = None
     parameter: str | None = None
     error: str | None = None
+    clues: dict[str, Place] = dataclasses.field(default_factory=dict, compare=False)
+    """For `gradcase fix`, and not public: where the writing module was `built`, and the user's lines behind
+    that (`built by`) and behind the save (`saved by`)."""
 
     @property
     def identity(self) -> object:
         """Equal for two sightings of one bug."""
-        return self.write or self.between or (self.saved, self.needed)
+        if self.write:
+            return identity_of_write(self.write, self.clues.get("built"), self.module)
+        return self.between or (self.saved, self.needed)
 
     def as_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
+        del fields["clues"]
         return {**fields, "between": self.between and list(fields["between"])}
 
     @classmethod
@@ -43,4 +49,10 @@ class Finding:
                 return Place(on_host(value["file"]), value["line"], value["source"])
             return tuple(map(read, value)) if isinstance(value, list) else value
 
-        return cls(**{name: read(value) for name, value in document.items()})
+        clues = {name: read(place) for name, place in document.pop("clues").items()}
+        return cls(clues=clues, **{name: read(value) for name, value in document.items()})
+
+
+def identity_of_write(line: Place, built: Place | None, module: str | None) -> object:
+    """One line may call several in-place layers. Their copies in a model's other blocks are the same bug."""
+    return line, built, built and str(module).rpartition(".")[2]

@@ -38,15 +38,20 @@ def gather_evidence(
             keep("right", reference)
         return evidence
     own = None if failed else keep("own", build)
-    needs_differences = task["finite_differences"]
+    needs_differences = task["repro_cuts"] is not None
     if is_repro:
         right = keep("right", build, as_reference=True)
         needs_differences = not right.marks or _is_wrong_too(right, own, build, task["silent"] == "gradients")
     if needs_differences:
         evidence.pop("right", None)
-        keep("without_autograd", build, recorder=RecorderWithoutAutograd(makes_up_gradients=True))
+        recorder = RecorderWithoutAutograd(makes_up_gradients=True)
+        keep("without_autograd", build, recorder=recorder)
         if own and own.marks:
-            evidence["wrong_slopes"] = wrong_slopes(build, own)
+            evidence["wrong_slopes"] = wrong_slopes(
+                build,
+                own,
+                is_detached=0 < recorder.cuts <= (recorder.cuts if is_repro else task["repro_cuts"]),
+            )
     return evidence
 
 
@@ -56,5 +61,7 @@ def _is_wrong_too(right: Record, own: Record | None, build: Build, is_silent: bo
         return False
     is_spoilt = Comparison(own, right, Rules()).first_difference(min(own.marks, right.marks)) is not None
     if (is_silent or is_spoilt) and any(tensor.listed is not None for tensor in right.tensors):
-        return any(not wrong.is_noisy for wrong in wrong_slopes(build, right, only_listed=True))
+        return any(
+            not wrong.is_noisy for wrong in wrong_slopes(build, right, is_detached=True, only_listed=True)
+        )
     return is_silent and not is_spoilt

@@ -11,12 +11,14 @@ from gradcase.base import releases
 from gradcase.base.torch_errors import VARYING, first_sentence, pattern_for
 from gradcase.cases.reading import DRAFT_MARK
 from gradcase.cases.scripts import Script
+from gradcase.jobs.new.branches import side_by_side
 from gradcase.jobs.new.reshaping import reshape
 from gradcase.launch.observations import ScriptError
 from gradcase.results.script_runs import Run
 
 _DRAFT = '''\
 # /// script
+# requires-python = "=={python}.*"
 # dependencies = {dependencies}
 #
 # [tool.gradcase]
@@ -31,16 +33,20 @@ _DRAFT = '''\
 # expect = [
 {rules}# ]
 # ///
-"""{mark}: the cause, in plain words.
+"""{mark}: the cause, in plain words. The error is:
+
+    {message}
 
 Fix: {mark}: the fix, in plain words.
+
+Upstream: {mark}: the project's file and line, and what to change there.
 """
 
 {imports}
 
 
 def build(device, fixed):
-    # {mark}: put each tensor and module on `device`, and write the fix under `if fixed:`
+    # {mark}: put each tensor and module on `device`{fix_task}
 {body}
 
 
@@ -55,12 +61,28 @@ def fix(device):
 {main_block}'''
 
 
-def draft_case(script: Script, requirements: Sequence[str], runs: Sequence[Run], template: str) -> str:
-    """`runs` are in order of release, and at least one has an exception. The commonest one is the bug."""
+def commonest_failure(runs: Sequence[Run]) -> Run:
+    """On its newest release. `runs` are in order of release, and at least one has an exception."""
     failures = [run for run in runs if run.error]
-    bug = max(reversed(failures), key=lambda run: sum(other.behaviour == run.behaviour for other in failures))
+    return max(
+        reversed(failures), key=lambda run: sum(other.behaviour == run.behaviour for other in failures)
+    )
+
+
+def draft_case(
+    script: Script,
+    requirements: Sequence[str],
+    runs: Sequence[Run],
+    template: str,
+    patched: str | None,
+    python: str,
+) -> str:
+    """`patched` is the script with its verified fix, if there is one. `python` is that of the bug's release."""
+    bug = commonest_failure(runs)
     assert bug.error
     shape = reshape(script.source, bug.error.trainable)
+    fixed = reshape(patched, bug.error.trainable) if patched else None
+    both = fixed and side_by_side(shape.body, fixed.body)
     own_lines = [frame.line for frame in bug.error.frames if frame.file == script.path.name]
     in_backward = bug.error.phase == "backward"
     in_step = any(line in shape.step_lines for line in own_lines)
@@ -70,15 +92,18 @@ def draft_case(script: Script, requirements: Sequence[str], runs: Sequence[Run],
     )
     return _DRAFT.format(
         mark=DRAFT_MARK,
-        dependencies=json.dumps(["torch", *requirements]),
+        dependencies=json.dumps([f"torch=={bug.torch}", *requirements]),
         libraries=libraries if requirements else "",
         type=bug.error.types[0],
         match=json.dumps(pattern_for(bug.error.message), ensure_ascii=False),
         phase="backward" if in_backward else "forward" if in_step else "setup",
         ran=", ".join(releases.minor(run.torch) for run in runs),
         rules="".join(f"#   {rule},\n" for rule in _rules(runs, bug)),
-        imports=shape.imports,
-        body=shape.body,
+        imports=fixed.imports if both and fixed else shape.imports,
+        body=both or shape.body,
+        fix_task="" if both else ", and write the fix under `if fixed:`",
+        python=python,
+        message=json.dumps(bug.error.headline, ensure_ascii=False)[1:-1],
         main_block=_main_block(template, bug.error),
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import itertools
 import keyword
 import re
@@ -16,9 +17,11 @@ from gradcase.base.workspace import Workspace, find_workspace
 from gradcase.cases.corpus import case_files
 from gradcase.cases.scripts import read_script
 from gradcase.environments.choice import Choice
-from gradcase.jobs.new.draft import draft_case
+from gradcase.jobs.fixing.fix import fix
+from gradcase.jobs.new.draft import commonest_failure, draft_case
 from gradcase.jobs.trying import bisection
 from gradcase.jobs.trying.runner import Runner
+from gradcase.launch.program import Program
 from gradcase.results.script_runs import Run
 
 # `python cases/NAME.py` puts the case ahead of any module with its name.
@@ -47,7 +50,13 @@ def new_case(
                 f"{source} raised no error of its own ({outcomes}).",
                 f"Name other releases with --torch. For a silent bug, start from `gradcase new {name}`.",
             )
-        text = draft_case(script, runner.releases.requirements, runs, text)
+        torch = commonest_failure(runs).torch
+        patched = _verified_fix(source, requirements, choice._replace(torch=torch), progress)
+        if choice.prune:
+            runner.releases.remove(runner.builds[torch])
+        text = draft_case(
+            script, runner.releases.requirements, runs, text, patched, runner.builds[torch].column.python
+        )
     with path.open("x", encoding="utf-8", newline="\n") as file:
         file.write(text)
     return path
@@ -71,6 +80,19 @@ def _free_path(name: str, workspace: Workspace) -> Path:
                 f"The name {name} is taken by {taken}.", "Choose another; nothing was overwritten."
             )
     return path
+
+
+def _verified_fix(
+    source: Path, requirements: Sequence[str], choice: Choice, progress: Progress
+) -> str | None:
+    program = Program(str(source), [], is_module=False)
+    mending = fix(
+        program, requirements, choice, hide_gpus=choice.device == "cpu", steps=None, progress=progress
+    )
+    if mending.outcome == "verified" and list(mending.edits) == [source.resolve()]:
+        return importlib.util.decode_source(mending.edits[source.resolve()].after)
+    progress.notice("No patch to the script was verified, so the fix is left for you to write.")
+    return None
 
 
 def _runs(runner: Runner, typed: str | None) -> list[Run]:

@@ -82,7 +82,7 @@ class ColumnRun:
         while self._workers:
             self._workers.pop().close()
 
-    def _observe(self, group: Group, finite_differences: bool = False) -> list[Observation]:
+    def _observe(self, group: Group, repro_cuts: int | None = None) -> list[Observation]:
         environment, overlay = self._environment, group.overlay
         tasks = [
             make_task(
@@ -93,7 +93,7 @@ class ColumnRun:
                 path=environment.visible(plan.case.path),
                 seed=seed,
                 fork=self._fork,
-                finite_differences=finite_differences,
+                repro_cuts=repro_cuts,
             )
             for plan, side in group.sides
             for seed in self._seeds
@@ -128,12 +128,10 @@ class ColumnRun:
             if len(seen) < len(SIDES):
                 return
             del self._seen[plan.case.path, plan.level]
-        has_no_reference_run = any(report.evidence.without_autograd for report in seen["repro"])
-        if has_no_reference_run and any(report.evidence.own for report in seen["fix"]):
+        cuts = [run.cuts for report in seen["repro"] if (run := report.evidence.without_autograd)]
+        if cuts and any(report.evidence.own for report in seen["fix"]):
             try:
-                seen["fix"] = self._observe(
-                    Group(plan.overlays.get("fix"), [(plan, "fix")]), finite_differences=True
-                )
+                seen["fix"] = self._observe(Group(plan.overlays.get("fix"), [(plan, "fix")]), cuts[0])
             except SetupError as error:
                 seen["fix"] = [Observation("setup-failed", str(error))] * len(self._seeds)
         with self._guard:

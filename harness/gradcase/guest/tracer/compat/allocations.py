@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-from typing import Callable, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -20,13 +20,13 @@ class Allocation(NamedTuple):
     """It came after the first `record_function(BACKWARD_MARK)`."""
 
 
-def allocations(run: Callable[[], object], device: str) -> tuple[list[Allocation], bool]:
-    """Also whether the mark came."""
+def start() -> None:
     importlib.import_module(f"torch.autograd.{_HOME}").profile(profile_memory=True).__enter__()
-    try:
-        run()
-    finally:
-        threads = _STOP()
+
+
+def stop(device: str | None = None) -> tuple[list[Allocation], bool]:
+    """Those on `device`, or on all, and whether the mark came."""
+    threads = _STOP()
     events = [event for thread in threads for event in thread]
     origin = events[0]
     if len(threads) > 1:
@@ -34,7 +34,9 @@ def allocations(run: Callable[[], object], device: str) -> tuple[list[Allocation
     found, in_backward = [], False
     for event in events:
         if event.kind() == "memory_alloc":
-            size = event.cuda_memory_usage() if device == "cuda" else event.cpu_memory_usage()
+            size = event.cuda_memory_usage() * (device != "cpu") + event.cpu_memory_usage() * (
+                device != "cuda"
+            )
             found.append(Allocation(size, in_backward))
         else:
             in_backward |= event.name() == BACKWARD_MARK

@@ -9,7 +9,13 @@ from typing import Any, Callable, Iterable, Iterator, TypeVar
 import torch
 
 _FRAMES: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)  # None in torch 1
-_TRACER = ("gradcase.guest.tracer.", "gradcase.guest.numbers.", "gradcase.guest.journal", "gradcase.base.")
+_TRACER = (
+    "gradcase.guest.tracer.",
+    "gradcase.guest.numbers.",
+    "gradcase.guest.rehearsal.",
+    "gradcase.guest.journal",
+    "gradcase.base.",
+)
 _exempted: set[object] = set()
 Result = TypeVar("Result")
 

@@ -70,6 +70,18 @@ def leaves_below(roots: Iterable[Any]) -> list[Any]:
     return [node.variable for node in nodes_to_run(roots, ()) if type(node).__name__ == "AccumulateGrad"]
 
 
+def nodes_above(roots: Iterable[Any], floor: set[Any]) -> list[Any]:
+    """The nodes below the roots, down to those in `floor`."""
+    nodes = [node for node in map(_node_of, roots) if node is not None and node not in floor]
+    seen = set(nodes)
+    for node in nodes:
+        for child, _ in node.next_functions:
+            if child is not None and child not in floor and child not in seen:
+                seen.add(child)
+                nodes.append(child)
+    return nodes
+
+
 def nodes_to_run(roots: Iterable[Any], inputs: Sequence[Any]) -> list[Any]:
     """All the nodes below the roots or, if there are `inputs`, those that lead to one."""
     parents: dict[Any, list[Any]] = {node: [] for node in map(_node_of, roots) if node is not None}

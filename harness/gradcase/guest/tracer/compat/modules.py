@@ -10,6 +10,8 @@ import torch
 # The function that runs a module's forward, with the module as `self`.
 CALL = "_call_impl"
 OPTIMIZERS = os.path.join("torch", "optim", "")
+# Public from torch 2.0.
+SCHEDULER = getattr(torch.optim.lr_scheduler, "LRScheduler", None) or torch.optim.lr_scheduler._LRScheduler
 DDP_FILE = os.path.join("torch", "nn", "parallel", "distributed.py")
 # From torch 1.8, these methods of this class wrap a module's inputs and outputs in views, for a full hook.
 BACKWARD_HOOK = getattr(torch.utils.hooks, "BackwardHook", None)

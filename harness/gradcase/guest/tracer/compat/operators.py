@@ -31,6 +31,15 @@ def all_operators() -> Iterator[tuple[Any, str]]:
             yield torch.Tensor, name
 
 
+def writing_functions() -> Iterator[tuple[Any, str]]:
+    """Those behind `inplace=True`, whose first argument is written."""
+    for owner, names in ((torch, dir(torch._C._VariableFunctions)), (torch._C._nn, dir(torch._C._nn))):
+        yield from (
+            (owner, name) for name in names if name[0] != "_" and name[-1] == "_" and hasattr(owner, name)
+        )
+    yield HIDDEN_FUNCTIONS, "dropout_"
+
+
 def _is_operator(name: str) -> bool:
     return hasattr(torch._C._VariableFunctions, name)
 

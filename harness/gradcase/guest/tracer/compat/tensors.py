@@ -47,7 +47,11 @@ def storage_of(tensor: Any) -> Any:
     from torch.multiprocessing.reductions import StorageWeakRef
 
     try:
-        return StorageWeakRef(tensor.storage()) if address_of(tensor) else None
+        return (
+            StorageWeakRef(getattr(tensor, "untyped_storage", tensor.storage)())
+            if address_of(tensor)
+            else None
+        )
     except (RuntimeError, TypeError, ValueError):  # a type without a Python storage, or a lazy parameter
         return None
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Collection
 
-from gradcase.base.places import Place
-from gradcase.guest.tracer.diagnose.rewriting import out_of_place
+from gradcase.guest.tracer.diagnose.rewriting import out_of_place, shared_target
 from gradcase.guest.tracer.watch.frames import Stack
 
 FOR_MECHANISM = {
     "step-before-backward": (
-        "Step after the last backward that uses these weights, or run the forward again after the step."
+        "Step after the last backward that uses these weights, and keep that loss out of their gradients with "
+        "backward(inputs=...). Or run the forward again after the step, which trains against the new weights."
     ),
     "recurrent-state": (
         "Detach the carried state between iterations (state = state.detach()), and drop retain_graph=True."
@@ -34,29 +34,38 @@ _ALTERNATIVES = {
     "hook": "Or use a tensor hook (Tensor.register_hook) in place of the module's backward hook.",
     "dtype": "Or convert the operand to the tensor's dtype.",
 }
-_FOR_PARAMETER = "If this sets or updates a parameter, do it under torch.no_grad()."
-FOR_HIDDEN_WRITE = "Write to a copy, or move the write to after the backward pass."
-FOR_UNKNOWN_WRITE = "Look for an in-place operation on that tensor, and write to a clone there."
+_FOR_PARAMETER = (
+    "If this initialises or updates a parameter outside the forward pass, do it under torch.no_grad()."
+)
+_OTHER_NAMES = "That changes the result if the write is read through another name, or through a view's base."
+_CHECK = "`gradcase fix` proposes a patch, and checks that it keeps the numbers."
+FOR_HIDDEN_WRITE = f"Write to a copy, unless the write has to last: then save a copy instead.\n{_CHECK}"
+FOR_UNKNOWN_WRITE = f"Look for an in-place operation on that tensor.\n{_CHECK}"
 
 
 def for_write(mechanism: str, stack: Stack, module_name: str | None, methods: Collection[str | None]) -> str:
     if mechanism in FOR_MECHANISM:
-        return FOR_MECHANISM[mechanism]
-    remedy = _remedy(stack, stack.outside_torch, module_name, methods)
+        return f"{FOR_MECHANISM[mechanism]}\n{_CHECK}"
+    remedy = _remedy(mechanism, stack, module_name, methods)
     if mechanism == "leaf":
-        return f"{_FOR_PARAMETER}\nIf not, {remedy[0].lower()}{remedy[1:]}"
-    alternative = _ALTERNATIVES.get(mechanism)
-    return f"{remedy}\n{alternative}" if alternative else remedy
+        remedy = f"{_FOR_PARAMETER}\nIn a forward pass, no_grad would drop gradients. {remedy}"
+    return "\n".join(filter(None, (remedy, _ALTERNATIVES.get(mechanism), _CHECK)))
 
 
-def _remedy(stack: Stack, write: Place, module_name: str | None, methods: Collection[str | None]) -> str:
+def _remedy(mechanism: str, stack: Stack, module_name: str | None, methods: Collection[str | None]) -> str:
+    write = stack.outside_torch
     module = stack.module() if stack.module else None
     by_operator = any(str(method).startswith("__") for method in methods)
     if module is not None and vars(module).get("inplace") is True and not by_operator:
-        return f"Set inplace=False on {module_name}."
+        return f"Set inplace=False on {module_name}.\n{_OTHER_NAMES}"
     # torch writes a few of Tensor's own operators in Python.
     in_a_function = stack.in_torch and not stack.in_torch.file.endswith("tensor.py")
     code = out_of_place(write, [None] if in_a_function else methods)
-    if code:
-        return f"Write it out of place: {code}"
-    return "Compute a new tensor here, or write to a clone."
+    if sharing := code and shared_target(write):
+        risk = f"The out-of-place form may lose the write, since {sharing}."
+        return f"Clone the tensor where it is saved.\n{risk}" if mechanism.startswith("saved-") else risk
+    return (
+        f"Write it out of place: {code}\n{_OTHER_NAMES}"
+        if code
+        else f"Compute a new tensor here.\n{_OTHER_NAMES}"
+    )

@@ -11,6 +11,7 @@ from gradcase.guest.tracer.diagnose import advice
 from gradcase.guest.tracer.diagnose.naming import Names
 from gradcase.guest.tracer.findings import Finding
 from gradcase.guest.tracer.watch.frames import Stack
+from gradcase.guest.tracer.watch.origins import building_of
 from gradcase.guest.tracer.watch.watchlist import Watched, Write
 
 
@@ -19,23 +20,30 @@ def culprit(watched: Watched) -> Write:
     return watched.writes[0] if watched.writes else watched.hidden_write or Write(None)
 
 
-def identity_of(write: Write) -> object:
-    return write.stack.outside_torch if write.stack else write.between
+def sighting(write: Write) -> object:
+    """Equal where a finding would be. It is cheaper than one, for a bug that is met at every step."""
+    stack = write.stack
+    return (stack.outside_torch, stack.module if building_of(stack) else None) if stack else write.between
 
 
 def is_broadcast(stack: Stack) -> bool:
     return bool(stack.in_torch and stack.in_torch.file.endswith(DDP_FILE))
 
 
-def places_of_write(stack: Stack | None) -> dict[str, Any]:
+def places_of_write(stack: Stack | None, saved: Stack | None = None) -> dict[str, Any]:
     """The fields of a finding that say where the write was."""
+    clues = {
+        **building_of(stack),
+        **({"saved by": saved.in_user_code} if saved and saved.in_user_code else {}),
+    }
     if stack is None:
-        return {}
+        return {"clues": clues}
     caller = stack.in_user_code if stack.in_user_code != stack.outside_torch else None
     return {
         "write": stack.outside_torch,
         "inside": stack.in_torch,
         "caller": caller,
+        "clues": clues,
     }
 
 
@@ -67,7 +75,7 @@ def diagnose(
         module=module,
         parameter=owner[1] if owner else None,
         error=str(error) if error else None,
-        **places_of_write(write.stack),
+        **places_of_write(write.stack, watched.saved),
     )
 
 

@@ -124,7 +124,7 @@ def _earlier_write(refusal: Refusal, message: str, used: Stack, origins: Origins
         silent=False,
         mechanism=refusal.mechanism,
         summary=f"the base of {refusal.target} was changed in place",
-        advice="Take the view again after the write, or write to a clone of the base.",
+        advice="Take the view again after the write.",
         between=(origin, needed) if origin and not stack else None,
         needed=needed,
         origin=origin,

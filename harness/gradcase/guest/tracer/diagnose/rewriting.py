@@ -40,6 +40,19 @@ _NO_TWIN = {
     "set_",
     "resize_",
 }
+_VIEWS = (
+    "view",
+    "reshape",
+    "narrow",
+    "select",
+    "squeeze",
+    "unsqueeze",
+    "transpose",
+    "permute",
+    "t",
+    "flatten",
+    "detach",
+)
 _LONGEST = 120
 
 
@@ -62,6 +75,55 @@ def out_of_place(write: Place, methods: Collection[str | None]) -> str | None:
     if not code or code == "...":  # which stands for a statement with a comment inside
         return None
     return code if len(code) <= _LONGEST and not re.search(r"\.data\b", code) else None
+
+
+def shared_target(write: Place) -> str | None:
+    """Why the source suggests that the write is meant for another name. `out_of_place` has parsed the file."""
+    tree = ast.parse("".join(linecache.getlines(write.file)))
+    around = [
+        n
+        for n in ast.walk(tree)
+        if getattr(n, "lineno", 0) <= write.line <= (getattr(n, "end_lineno", 0) or 0)
+    ]
+    statement = next(
+        node for node in around if isinstance(node, (ast.AugAssign, ast.Assign, ast.Expr, ast.Return))
+    )
+    name = _written_name(statement)
+    functions = [node for node in around if isinstance(node, ast.FunctionDef)]
+    scope: ast.AST = functions[-1] if functions else tree
+    if any(isinstance(loop, ast.For) and name in _names(loop.target) for loop in around):
+        return f"`{name}` is the variable of a loop"
+    bindings = [
+        node
+        for node in ast.walk(scope)
+        if isinstance(node, ast.Assign)
+        and node.lineno < write.line
+        and name in _names(node.targets[0], ast.Store)
+    ]
+    if bindings:
+        value = max(bindings, key=lambda node: node.lineno).value
+        is_view = (
+            isinstance(value, (ast.Name, ast.Attribute, ast.Subscript))
+            or getattr(getattr(value, "func", None), "attr", "") in _VIEWS
+        )
+        return f"`{name}` is another name or a view of a tensor" if is_view else None
+    return f"`{name}` comes from outside the function" if name and functions else None
+
+
+def _written_name(statement: ast.stmt) -> str | None:
+    """The variable that the out-of-place form would bind anew."""
+    node = statement.targets[0] if isinstance(statement, ast.Assign) else getattr(statement, "target", None)
+    if isinstance(statement, ast.Assign) and not isinstance(node, ast.Subscript):
+        return None
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+        node = getattr(statement.value.func, "value", None)
+        if getattr(node, "id", "") in ("torch", "F", "functional"):
+            node = next(iter(statement.value.args), None)
+    return getattr(node.value if isinstance(node, ast.Subscript) else node, "id", None)
+
+
+def _names(node: ast.AST, use: type = ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, use)}
 
 
 class _Rewriter:

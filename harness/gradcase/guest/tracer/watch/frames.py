@@ -22,6 +22,8 @@ _OWN = tuple(
         "base",
         os.path.join("guest", "tracer"),
         os.path.join("guest", "numbers"),
+        os.path.join("guest", "rehearsal"),
+        os.path.join("guest", "after_import.py"),
         os.path.join("guest", "journal.py"),
         "__init__.py",
         "pytest_explain.py",

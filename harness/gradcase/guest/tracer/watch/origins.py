@@ -21,6 +21,16 @@ from gradcase.guest.tracer.watch.frames import Stack, capture, place_of
 
 _WRITES_KEPT = 1024
 _LONGEST_LIST = 64
+_BUILT: weakref.WeakKeyDictionary[Any, Stack] = weakref.WeakKeyDictionary()
+
+
+def building_of(stack: Stack | None) -> dict[str, Place]:
+    """If the write is that of a layer with an `inplace` flag: the lines that built the layer."""
+    module = stack.module() if stack and stack.module and stack.in_torch else None
+    built = _BUILT.get(module) if "inplace" in getattr(type(module), "__constants__", ()) else None
+    return (
+        {"built": built.outside_torch, "built by": built.in_user_code or built.outside_torch} if built else {}
+    )
 
 
 class Origins:
@@ -55,6 +65,17 @@ class Origins:
         """The write that gave the view's base its present version, if it was seen."""
         wanted = (id(base_of(view)), version_of(view))
         return next((write[2] for write in reversed(list(self._writes)) if write[:2] == wanted), None)
+
+    def follow_modules(self, patches: Patches) -> None:
+        build = torch.nn.Module.__init__
+
+        @functools.wraps(build)
+        def build_and_note(module: Any, /, *args: Any, **kwargs: Any) -> None:
+            build(module, *args, **kwargs)
+            if "inplace" in getattr(type(module), "__constants__", ()):  # torch's own layers with the flag
+                _BUILT[module] = capture(python.frame())
+
+        patches.replace(torch.nn.Module, "__init__", build_and_note)
 
     def follow_hooks(self, patches: Patches) -> None:
         """A full backward hook wraps a module's inputs and outputs in views. Their origin is the hook."""

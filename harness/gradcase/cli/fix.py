@@ -1,0 +1,75 @@
+"""`gradcase fix`: a patch that is verified, or the reason that there is none."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import Any
+
+from gradcase.base.text import printable
+from gradcase.cases.schema import Device
+from gradcase.cli import arguments
+from gradcase.cli.explain import FAILED_OTHERWISE, FOUND
+from gradcase.cli.json_output import print_json
+from gradcase.cli.output import Meter
+from gradcase.environments.choice import Choice
+from gradcase.jobs.fixing.files import apply
+from gradcase.jobs.fixing.fix import fix
+from gradcase.launch.program import read_program
+from gradcase.reports.mending import as_json, as_text, diff
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--steps", type=arguments.positive, metavar="N", help="compare N backward passes (default: a few)"
+    )
+    parser.add_argument("--write", action="store_true", help="apply the patch, only if it is verified")
+    arguments.add_json(parser)
+    arguments.add_program(parser)
+
+
+def run(
+    words: list[str],
+    is_module: bool,
+    requirements: list[str],
+    device: Device | None,
+    steps: int | None,
+    write: bool,
+    json: bool,
+    **where: Any,
+) -> int:
+    program, choice, meter = (
+        read_program(words, is_module, "fix"),
+        Choice(device=device or "cpu", **where),
+        Meter(),
+    )
+    mending = fix(program, requirements, choice, hide_gpus=device == "cpu", steps=steps, progress=meter)
+    stream = sys.stderr if json else sys.stdout
+
+    def show(patch: bytes) -> None:
+        stream.flush()
+        stream.buffer.write(
+            printable(patch.decode(errors="replace").replace("\r", "")).encode() if stream.isatty() else patch
+        )
+        stream.flush()
+
+    show(diff(mending.edits))
+    print("\n" * bool(mending.edits) + printable(as_text(mending)), file=stream)
+    if mending.library_edits:
+        print(
+            "\nThis patch to the library is verified, and is not applied. It can go upstream:\n", file=stream
+        )
+        show(diff(mending.library_edits))
+    written = write and mending.outcome == "verified"
+    if written:
+        apply(mending.edits)
+        meter.notice(f"Patched {', '.join(path.name for path in mending.edits)}.")
+    elif mending.edits:
+        meter.notice(
+            "Nothing was written." + (" --write applies the patch." if mending.outcome == "verified" else "")
+        )
+    if json:
+        print_json(**as_json(mending, written))
+    if mending.complaints is not None:
+        return FAILED_OTHERWISE
+    return 0 if written or mending.outcome == "clean" else FOUND

@@ -1,0 +1,60 @@
+"""Sets a rehearsal up in each of the script's processes."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from typing import Any
+
+from gradcase.guest.after_import import after_import
+from gradcase.guest.failures import Describer
+from gradcase.guest.journal import Journal
+from gradcase.guest.rehearsal import seeding
+from gradcase.guest.rehearsal.files import Files
+from gradcase.guest.rehearsal.settings import Extent, Meaning, Stage
+from gradcase.guest.tracer import in_script
+
+_HAS_MOVED = "GRADCASE_REHEARSAL"
+
+
+def start(journal: Journal, role: str, stage: list[Any], extent: list[Any], meaning: list[bool]) -> None:
+    """`role` is trace, plain, reference, second reference or measure."""
+    where = Stage(*stage)
+    if _HAS_MOVED not in os.environ:  # a child stays where its parent put it
+        os.environ[_HAS_MOVED] = "1"
+        os.chdir(where.directory)
+    Files(where, journal.path).install()
+    seeding.seed_everything()
+    if role == "second reference":
+        seeding.skew_clocks((*where.mirrors, *where.mirrors.values()))
+    if role == "trace":
+        in_script.start(journal, content_checks=True, steps=None)
+    after_import("torch", lambda torch: _attach(journal, role, Extent(*extent), Meaning(*meaning)))
+    atexit.register(_report_error, journal)
+
+
+def _attach(journal: Journal, role: str, extent: Extent, meaning: Meaning) -> None:
+    from gradcase.guest.rehearsal import parts
+    from gradcase.guest.rehearsal.passes import Part, Passes
+    from gradcase.guest.tracer.compat import compiling
+    from gradcase.guest.tracer.compat.patches import Patches
+
+    patches = Patches()
+    part = Part()
+    if role == "measure":
+        part = parts.Measuring(patches, meaning)
+    elif role != "trace":
+        part = parts.Recording(patches, extent, None if role == "plain" else meaning)
+    passes = Passes(extent, part, lambda report: journal.write("rehearsed", report))
+    passes.install(patches)
+    compiling.exempt_tracer()
+    atexit.register(patches.close)
+    atexit.register(passes.finish)
+
+
+def _report_error(journal: Journal) -> None:
+    if (error := getattr(sys, "last_value", None)) is not None:
+        journal.write(
+            "error", Describer(sys.argv[0], os.path.basename(sys.argv[0])).failure(error, "forward")
+        )

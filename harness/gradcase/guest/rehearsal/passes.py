@@ -1,0 +1,95 @@
+"""Counts a script's backward passes, and ends it after so many."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from typing import Any, Callable, Sequence
+
+import torch
+
+from gradcase.base.places import Place
+from gradcase.guest.rehearsal.settings import Extent
+from gradcase.guest.tracer.compat import python
+from gradcase.guest.tracer.compat.engine import Engine
+from gradcase.guest.tracer.watch.frames import capture
+
+_LONGEST_ITERATION = 12  # in backward passes
+
+
+class Part:
+    """What a rehearsal does besides running."""
+
+    def before_pass(self, done: int, roots: Sequence[Any], line: Place) -> None:
+        pass
+
+    def end_detail(self) -> None:
+        pass
+
+    def report(self) -> dict[str, Any]:
+        return {}
+
+
+class Passes(Engine):
+    def __init__(self, extent: Extent, part: Part, on_end: Callable[[dict[str, Any]], None]) -> None:
+        self._extent, self._part, self._on_end = extent, part, on_end
+        self._done = 0
+        self._detail_end: int | None = None
+        self._first_line: Place | None = None
+        self._since_first_line = 0
+        self._began = time.monotonic()
+        self._is_inside = self._is_distributed = False
+        self._rank = 0
+        self._owner = os.getpid()
+
+    def run_pass(
+        self, roots: Sequence[Any], inputs: Sequence[Any], accumulates: bool, run: Callable[[], Any]
+    ) -> Any:
+        if self._is_inside:
+            return run()
+        stack = capture(python.frame())
+        line = stack.in_user_code or stack.outside_torch
+        self._end_if_due(line)
+        self._part.before_pass(self._done, roots, line)
+        self._is_inside = True
+        try:
+            gradients = run()
+        finally:
+            self._is_inside = False
+        self._done += 1
+        return gradients
+
+    def finish(self, *, stopped: bool = False) -> None:
+        if os.getpid() == self._owner:
+            uses_a_gpu = torch.cuda.is_initialized()
+            counts = {
+                "passes": self._done,
+                "detail_to": self._detail_end,
+                "stopped": stopped,
+                "rank": self._rank,
+            }
+            self._on_end({**counts, "runs_alone": self._is_distributed or uses_a_gpu, **self._part.report()})
+
+    def _end_if_due(self, line: Place) -> None:
+        """Only where an iteration starts, since a patch may move an optimizer's step within one."""
+        extent = self._extent
+        if self._first_line is None:
+            self._first_line, self._began, self._owner = line, time.monotonic(), os.getpid()
+            self._is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+            self._rank = torch.distributed.get_rank() if self._is_distributed else 0
+        self._since_first_line = 0 if line == self._first_line else self._since_first_line + 1
+        if self._since_first_line > _LONGEST_ITERATION:  # that line was no part of the loop
+            self._first_line, self._since_first_line = line, 0
+        may_end = self._done >= extent.detail_to and (extent.seconds is None or not self._since_first_line)
+        if extent.seconds is None:
+            is_over = self._done == extent.stop_at
+        else:  # the ranks' clocks would not agree
+            is_over = may_end and (self._is_distributed or time.monotonic() - self._began >= extent.seconds)
+        if is_over:
+            self.finish(stopped=True)
+            sys.stdout.flush()
+            os._exit(0)
+        if may_end and self._detail_end is None:
+            self._detail_end = self._done
+            self._part.end_detail()

@@ -1,0 +1,188 @@
+"""From a script to a verified patch, or to the reason that there is none."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+from typing import Iterator, Sequence
+
+from gradcase.base.progress import Progress
+from gradcase.base.workspace import library_root
+from gradcase.cases.corpus import load_corpus
+from gradcase.environments.choice import Choice
+from gradcase.guest.rehearsal.settings import Extent, Meaning
+from gradcase.guest.tracer.findings import Finding
+from gradcase.jobs.fixing.files import Originals
+from gradcase.jobs.fixing.reference import DEFAULT_STEPS, SECONDS, Reference
+from gradcase.jobs.fixing.search import Found, Search
+from gradcase.launch.program import Program, environment_for
+from gradcase.launch.rehearsal import Patched, Rehearsal, Theatre
+from gradcase.results import agreement
+from gradcase.results.matrix import recorded_matrix
+from gradcase.results.mending import Cost, Mending
+
+_MOST_NEIGHBOURS = 200
+_STEP_ORDER = (
+    "The later loss gets its gradients from the weights as they were before the step, as its forward pass "
+    "saw them. To train it against the new weights, run that forward pass again after the step."
+)
+_TRUNCATED = (
+    "The gradient ends at the state that each step takes over, as in truncated backpropagation through time."
+)
+_LEAF = {
+    "update": "The write at {} is taken for a lasting change of the leaf, which autograd is not to see.",
+    "forward": "The write at {} is taken for a part of the forward pass, and is differentiated.",
+}
+
+
+def fix(
+    program: Program,
+    requirements: Sequence[str],
+    choice: Choice,
+    *,
+    hide_gpus: bool,
+    steps: int | None,
+    progress: Progress,
+) -> Mending:
+    environment, overlay = environment_for(program, requirements, choice, progress)
+    progress.notice(
+        "The script will run several times, each in a temporary copy of this folder. "
+        "Whatever else it does, such as logging to a server, happens each time."
+    )
+    originals = Originals()
+    script = [] if program.is_module else [Path(program.name).resolve()]
+    others = [
+        path
+        for path in (*script, *sorted(Path.cwd().glob("*.py"))[:_MOST_NEIGHBOURS])
+        if originals.any_file(path)
+    ]
+    with tempfile.TemporaryDirectory(prefix="gradcase-fix-", ignore_cleanup_errors=True) as scratch:
+        theatre = Theatre(program, environment, overlay, "cpu" if hide_gpus else None, Path(scratch))
+        progress.notice("Looking for in-place writes", "dim")
+        extent = Extent(0, steps or DEFAULT_STEPS, seconds=0 if steps else 2 * SECONDS)
+        traced = theatre.rehearse("trace", {}, extent, Meaning(), None)
+        findings = traced.session.findings
+        if not findings:
+            return _without_findings(traced)
+        progress.notice("Making the reference run", "dim")
+        reference = Reference(theatre, traced, steps)
+        found = Search(reference, originals.users_file, others, progress).mend(findings)
+        in_library = [
+            each
+            for each in (*findings, *found.mended, found.left)
+            if each and each.write and library_root(Path(each.write.file))
+        ]
+        mending = _judged(found, findings, reference, originals, progress)
+        if in_library and (found.left or found.is_last_resort):
+            progress.notice("Trying patches to the library, without touching it", "dim")
+            upstream = Search(reference, originals.any_file, others, progress).mend(findings)
+            if not upstream.left and not reference.missing and not _plain_run(reference, upstream.patched):
+                mending = mending._replace(library_edits=originals.edits(upstream.patched))
+        return mending._replace(notes=[*mending.notes, *dict.fromkeys(_mending_releases(in_library))])
+
+
+def _without_findings(traced: Rehearsal) -> Mending:
+    if traced.failure:
+        reason = f"The script fails for a reason other than an in-place write: {traced.failure}"
+        return Mending("none", reason, complaints=traced.complaints)
+    stopped = any(process.stopped for process in traced.processes)
+    extent = (
+        f"the first {traced.passes:,} backward passes; --steps N looks further"
+        if stopped
+        else "the whole run"
+    )
+    unseen = f" Not seen: {'; '.join(traced.session.unseen)}." if traced.session.unseen else ""
+    return Mending("clean", f"No in-place write spoils a gradient in {extent}.{unseen}")
+
+
+def _judged(
+    found: Found, findings: Sequence[Finding], reference: Reference, originals: Originals, progress: Progress
+) -> Mending:
+    if found.left:
+        tried = (
+            f"The first that was tried was refused: {found.refusal}."
+            if found.refusal
+            else "None fits that line."
+        )
+        where = found.left.write or found.left.saved or found.left.needed
+        is_installed = where and library_root(Path(where.file))
+        library = ", in an installed library" if is_installed else ""
+        reason = f"No patch to your files mends the write at {_short(where)}{library}. {tried}"
+        return Mending("none", reason, findings)
+    unverified = Mending("unverified", "", found.mended, originals.edits(found.patched))
+    if reference.missing:
+        return unverified._replace(
+            reason=f"{reference.missing} The patch stops the error, and may change the training."
+        )
+    progress.notice("Running the patched script under plain torch", "dim")
+    if problem := _plain_run(reference, found.patched):
+        return Mending(
+            "none", f"The patch that stops the error was refused under plain torch: {problem}.", findings
+        )
+    if reference.missing:
+        return unverified._replace(reason=reference.missing)
+    progress.notice("Measuring what the patch costs", "dim")
+    notes = list(_meanings(found.mended, reference))
+    return unverified._replace(
+        outcome="verified", reason=_compared(reference), notes=notes, cost=_cost(reference, found.patched)
+    )
+
+
+def _plain_run(reference: Reference, patched: Patched) -> str | None:
+    return reference.disagreement(*reference.side_by_side([("plain", patched)]))
+
+
+def _cost(reference: Reference, patched: Patched) -> Cost | None:
+    runs = reference.side_by_side([("measure", {}), ("measure", patched)], in_detail_only=True)
+    if any(run.failure or not run.processes for run in runs):
+        return None
+    faulty, fixed = (run.processes[0] for run in runs)
+    return Cost((faulty.peak_bytes, fixed.peak_bytes), (faulty.seconds, fixed.seconds))
+
+
+def _compared(reference: Reference) -> str:
+    process, extent = reference.run.processes[0], reference.extent
+    assert process.record
+    first, last = extent.detail_from + 1, min(extent.detail_to, process.passes)
+    passes = (
+        f"backward passes {first} to {last}"
+        if last > first
+        else f"backward pass {last}"
+        if last
+        else "no backward pass"
+    )
+    text = (
+        f"The patched script agrees with the reference run to {agreement.TOLERANCE:g} in every loss, "
+        f"gradient, parameter, buffer and optimizer state (tensors found: {len(process.record.tensors):,}), "
+        f"over {passes}."
+    )
+    if process.passes > last:
+        text += f" After pass {process.passes:,} their values agree to {agreement.LATE_TOLERANCE:g}."
+    if reference.printed_lines:
+        text += f" They print the same (lines compared: {reference.printed_lines:,})."
+    return text + (" The runs were stopped there; --steps N goes further." if process.stopped else "")
+
+
+def _meanings(mended: Sequence[Finding], reference: Reference) -> Iterator[str]:
+    if any(finding.mechanism == "step-before-backward" for finding in mended):
+        yield _STEP_ORDER
+    if reference.meaning.truncates:
+        yield _TRUNCATED
+    yield from (_LEAF[meaning].format(_short(place)) for place, meaning in reference.leaf_writes)
+
+
+def _mending_releases(findings: Sequence[Finding]) -> Iterator[str]:
+    matrix = recorded_matrix(load_corpus()) if findings else None
+    for case in matrix.cases if matrix else ():
+        lines = matrix.lines(case, "full") if matrix and case.meta.full.fix_is_a_release else None
+        known = lines and lines.write
+        if known and any(
+            f.write and f.write.file.endswith(known.file) and f.write.source == known.source for f in findings
+        ):
+            old, new = (case.meta.full.requirements(side).pypi for side in ("repro", "fix"))
+            release = ", ".join(pin for pin in new if pin not in old)
+            yield f"{release} mends this line: gradcase show {case.name}"
+
+
+def _short(place: object) -> str:
+    return str(place).removeprefix(f"{Path.cwd()}/")

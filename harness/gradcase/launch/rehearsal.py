@@ -1,0 +1,154 @@
+"""Runs of a user's script, patched or not, each in a fresh copy of the user's folders."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import List, Mapping, NamedTuple, Optional, Tuple
+
+import msgspec
+
+from gradcase.base.places import Place
+from gradcase.environments.locks.schema import Overlay
+from gradcase.environments.protocol import Environment
+from gradcase.guest.numbers.record import Record
+from gradcase.guest.rehearsal.settings import Extent, Meaning, Stage
+from gradcase.guest.tracer.session import Session
+from gradcase.launch.mirror import mirror
+from gradcase.launch.observations import Failure
+from gradcase.launch.program import Program
+from gradcase.launch.script import Instrument, Log, run_script, traced_session
+
+Patched = Mapping[Path, bytes]
+
+
+class Process(msgspec.Struct, frozen=True):
+    """What one of the script's processes reported. Its role decides which fields are filled."""
+
+    passes: int
+    detail_to: Optional[int]
+    stopped: bool
+    rank: int
+    runs_alone: bool
+    """It holds a GPU or a port, so no other run may go on beside it."""
+    record: Optional[Record] = None
+    leaf_writes: List[Tuple[Place, str]] = []
+    spared: List[int] = []
+    were_starting_values: bool = False
+    carried: List[List[str]] = []
+    seconds: float = 0
+    peak_bytes: int = 0
+
+
+class Rehearsal(NamedTuple):
+    processes: list[Process]
+    session: Session
+    failure: str | None
+    printed: str
+    complaints: str
+
+    @property
+    def passes(self) -> int:
+        return max((process.passes for process in self.processes), default=0)
+
+
+class Theatre:
+    def __init__(
+        self,
+        program: Program,
+        environment: Environment,
+        overlay: Overlay | None,
+        device: str | None,
+        scratch: Path,
+    ) -> None:
+        self._program, self._environment, self._overlay = program, environment, overlay
+        self._device, self._scratch = device, scratch.resolve()
+        self._script = None if program.is_module else Path(program.name).resolve()
+        self._folders = [Path.cwd()]
+        if self._script and not self._script.is_relative_to(Path.cwd()):
+            beside = self._script.parent
+            self._folders = [beside] if Path.cwd().is_relative_to(beside) else [*self._folders, beside]
+
+    def rehearse(
+        self, role: str, patched: Patched, extent: Extent, meaning: Meaning, timeout: float | None
+    ) -> Rehearsal:
+        root = Path(tempfile.mkdtemp(dir=self._scratch))
+        try:
+            return self._rehearse(root, role, patched, extent, meaning, timeout)
+        finally:
+            shutil.rmtree(root, ignore_errors=True)
+
+    def _rehearse(
+        self, root: Path, role: str, patched: Patched, extent: Extent, meaning: Meaning, timeout: float | None
+    ) -> Rehearsal:
+        visible = self._environment.visible
+        tree = visible(root / "tree")
+
+        def on_host(seen: str) -> str:
+            return seen[len(tree) :] if seen.startswith(tree) else self._environment.on_host(seen)
+
+        def copy_of(path: Path) -> Path:
+            return root.joinpath("tree", *path.parts[1:])
+
+        for folder in self._folders:
+            mirror(folder, copy_of(folder), self._scratch, [Path.cwd(), self._script or folder])
+        for folder in self._folders:
+            _link_neighbours(folder, copy_of(folder))
+        if self._script and self._script.is_file():
+            patched = {
+                self._script: self._script.read_bytes(),
+                **patched,
+            }  # Python follows a link to a script
+        served = {}
+        for number, (path, content) in enumerate(patched.items()):
+            served[visible(path)] = visible(root / f"{number}.py")
+            (root / f"{number}.py").write_bytes(content)
+            copy = copy_of(path)
+            if copy.parent.is_dir() and copy.parent.resolve() == copy.parent:
+                copy.unlink(missing_ok=True)
+                copy.write_bytes(content)
+        (root / "elsewhere").mkdir()
+        mirrors = {visible(folder): visible(copy_of(folder)) for folder in self._folders}
+        stage = Stage(visible(copy_of(Path.cwd())), mirrors, visible(root / "elsewhere"), served)
+        options = {"role": role, "stage": stage, "extent": extent, "meaning": meaning}
+        instrument = Instrument("gradcase.guest.rehearsal.instrument", options, {"PYTHONHASHSEED": "0"})
+        program = self._program._replace(name=str(copy_of(self._script))) if self._script else self._program
+        log = Log(root / "output", timeout, root / "errors")
+        ending = run_script(
+            self._environment,
+            self._overlay,
+            program.words(self._environment),
+            instrument,
+            log,
+            self._device,
+            [root],
+        )
+
+        processes = msgspec.convert(ending.values("rehearsed"), List[Process])
+        # A launcher or a data loader imports torch too, and runs no backward pass.
+        processes = sorted(
+            [each for each in processes if each.passes] or processes[-1:], key=lambda each: each.rank
+        )
+        processes = [
+            msgspec.structs.replace(
+                each, leaf_writes=[(Place(on_host(p.file), p.line), m) for p, m in each.leaf_writes]
+            )
+            for each in processes
+        ]
+        errors = [str(msgspec.convert(error, Failure)) for error in ending.values("error")]
+        ended = "it ran out of time" if ending.status is None else f"it exited with status {ending.status}"
+        failure = None if ending.status == 0 else errors[0] if errors else ended
+        printed, complaints = (
+            (root / name).read_text("utf-8", "replace").replace(tree, "") for name in ("output", "errors")
+        )
+        return Rehearsal(processes, traced_session(ending, on_host), failure, printed, complaints)
+
+
+def _link_neighbours(folder: Path, copy: Path) -> None:
+    """So that `../data` is found."""
+    for parent, twin in zip(folder.parents[:2], copy.parents):
+        if os.access(parent, os.R_OK):
+            for name in set(os.listdir(parent)[:1000]) - set(os.listdir(twin)):
+                (twin / name).symlink_to(parent / name)

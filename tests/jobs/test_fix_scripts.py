@@ -1,0 +1,37 @@
+"""`gradcase fix` on faulty scripts: each patched one must print what an independent solution prints."""
+
+import json
+import os
+
+import pytest
+from support import gradcase
+from support.faulty_scripts import SCRIPTS, printed_numbers
+
+pytestmark = pytest.mark.real
+
+RELEASE = os.environ.get("GRADCASE_TEST_TORCH", "1.10")
+ALSO = (
+    []
+    if "GRADCASE_TEST_TORCH" in os.environ
+    else [("gan", "2.13"), ("carried_lstm_state", "2.13"), ("normalised_in_place", "1.9")]
+)
+
+
+@pytest.mark.parametrize(("name", "release"), [*((name, RELEASE) for name in SCRIPTS), *ALSO])
+def test_a_script(tmp_path, name, release):
+    script, path = SCRIPTS[name], tmp_path / "train.py"
+    path.write_text(script.faulty)
+    finished = gradcase("fix", "--torch", release, "--write", "--json", "train.py", cwd=tmp_path)
+    answer = json.loads(finished.stdout)
+    print(finished.stderr)
+    assert answer["outcome"] == script.outcome
+    assert finished.returncode == (script.outcome == "unverified")
+    assert (answer["diff"] is None) == (script.outcome == "clean")
+    if script.outcome != "verified":
+        assert path.read_text() == script.faulty
+        return
+    (tmp_path / "right.py").write_text(script.right)
+    right = printed_numbers(tmp_path / "right.py", release)
+    assert right
+    assert printed_numbers(path, release) == pytest.approx(right, abs=2e-4)
+    assert release == "1.9" or answer["cost"]["peak_bytes"]["after"] > 0
