@@ -83,7 +83,7 @@ def workflows(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Run the benchmarks, or those named: nox -s bench -- matrix commands page explain fixes [FLAGS]"""
+    """Run the benchmarks, or those named: nox -s bench -- matrix commands page explain fixes mending [FLAGS]"""
     install(session, "tests")
     names = list(itertools.takewhile(lambda word: not word.startswith("-"), session.posargs))
     for name in names or ("matrix", "commands", "page", "explain"):

@@ -67,6 +67,9 @@ def test_podman_runs_cases_and_a_strangers_script(checkout, tmp_path):
     explained = gradcase("explain", "--torch", "1.10", *IN_DOCKER, "--json", "bug.py", cwd=tmp_path, env=env)
     (finding,) = json.loads(explained.stdout)["findings"]
     assert finding["write"] == {"file": str(tmp_path / "bug.py"), "line": 3, "source": "y += 1"}
+    fixed = gradcase("fix", "--torch", "1.10", *IN_DOCKER, "--write", "bug.py", cwd=tmp_path, env=env)
+    assert fixed.returncode == 0, fixed.stdout + fixed.stderr
+    assert "y = y + 1" in (tmp_path / "bug.py").read_text()
     tried = gradcase("try", "--torch", "1.10", *IN_DOCKER, "--prune", "script.py", cwd=tmp_path, env=env)
     assert tried.returncode == 1
     assert "invalid for input of size 3 (script.py:2)" in tried.stdout

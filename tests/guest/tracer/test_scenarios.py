@@ -19,7 +19,7 @@ FAULTY += [scenario for scenario in WITHOUT_HOOKS if scenario.writes]
 UNDECIDED = [scenario for scenario in WITHOUT_HOOKS if not scenario.writes]
 CORRECT = scenarios("correct_training.py", WITH_HOOKS) + scenarios("trainers.py", {"2.13"} & {*RELEASES})
 
-REWRITE = r"out of place: \S+ |inplace=False on \S|ompute a new tensor"
+REWRITE = r"out of place: \S+ |inplace=False on \S|Compute a new tensor|Clone the tensor where it is saved"
 # What the advice must say, where a program's comment does not.
 ADVICE = {
     **dict.fromkeys(["saved-output", "saved-input"], REWRITE),

@@ -17,7 +17,7 @@ class Truncation:
     def __init__(self) -> None:
         self.carried: list[list[str]] = []
         """For each tensor that the second step takes from the first, its names at the backward call."""
-        self._spent: dict[Place, set[Any]] = {}  # the nodes that the passes of one line have run
+        self._spent: dict[Place, set[Any]] = {}  # the nodes that existed at the passes of one line
         self._names: dict[Any, list[str]] = {}
 
     def before_pass(self, roots: Sequence[Any], line: Place, variables: dict[str, Any]) -> None:
@@ -30,11 +30,17 @@ class Truncation:
                 node.register_hook(functools.partial(_zeroed, ends))
                 borders.update({edges[at]: None for at in ends})
         self.carried = self.carried or [self._names.get(edge, []) for edge in borders]
+        alive = [
+            found
+            for variable in variables.items()
+            for found in search([variable])
+            if found.kind in ("tensor", "buffer") and found.tensor.requires_grad
+        ]
+        # A state need not lead to this step's loss, as an LSTM's does not.
+        new += graph.nodes_above([found.tensor for found in alive], spent)
         spent.update(node for node in new if node.next_functions)
-        for variable in () if self.carried else variables.items():
-            for name, kind, tensor in search([variable]):
-                if kind in ("tensor", "buffer") and tensor.requires_grad:
-                    self._names.setdefault((tensor.grad_fn, tensor.output_nr), []).append(name)
+        for name, _, tensor in () if self.carried else alive:
+            self._names.setdefault((tensor.grad_fn, tensor.output_nr), []).append(name)
 
 
 def _zeroed(ends: list[int], gradients: Sequence[Any], _: object) -> tuple[Any, ...]:

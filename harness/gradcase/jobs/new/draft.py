@@ -77,7 +77,7 @@ def draft_case(
     patched: str | None,
     python: str,
 ) -> str:
-    """`patched` is the script with its verified fix, if there is one. `python` is that of the bug's release."""
+    """`patched` is the script with its verified fix, if any. `python` is that of the bug's release."""
     bug = commonest_failure(runs)
     assert bug.error
     shape = reshape(script.source, bug.error.trainable)

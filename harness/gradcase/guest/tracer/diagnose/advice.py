@@ -9,8 +9,8 @@ from gradcase.guest.tracer.watch.frames import Stack
 
 FOR_MECHANISM = {
     "step-before-backward": (
-        "Step after the last backward that uses these weights, and keep that loss out of their gradients with "
-        "backward(inputs=...). Or run the forward again after the step, which trains against the new weights."
+        "Step after the last backward that uses these weights, and keep that loss out of their gradients "
+        "with backward(inputs=...). Or run the forward again after the step, to use the new weights."
     ),
     "recurrent-state": (
         "Detach the carried state between iterations (state = state.detach()), and drop retain_graph=True."

@@ -78,7 +78,7 @@ def out_of_place(write: Place, methods: Collection[str | None]) -> str | None:
 
 
 def shared_target(write: Place) -> str | None:
-    """Why the source suggests that the write is meant for another name. `out_of_place` has parsed the file."""
+    """Why the write seems meant for another name. Only for a line that `out_of_place` could rewrite."""
     tree = ast.parse("".join(linecache.getlines(write.file)))
     around = [
         n
