@@ -1,9 +1,10 @@
 # /// script
-# dependencies = ["torch", "torchvision"]
+# requires-python = ">=3.8,<3.10"
+# dependencies = ["torch==1.9.1", "torchvision==0.10.1", "numpy<2"]
 #
 # [tool.gradcase]
 # format = 1
-# title = "Faster R-CNN pads images that require grad by writing to the rows of a batch"
+# title = "torchvision's Faster R-CNN pads images that require grad by writing to the rows of a batch"
 # report = "https://github.com/pytorch/vision/issues/5217"
 # library = "torchvision"
 # mechanism = "multi-output-view"
@@ -17,102 +18,136 @@
 # error = { type = "RuntimeError", match = "A view was created in no_grad mode|is a view and (is being|its base or another view of its base has been) modified inplace", phase = "forward" }
 # expect = [{ repro = "bug" }]
 # ///
-"""Iterating over a tensor yields views that one call made together, and autograd cannot follow a write
-to such a view. Up to 0.10, torchvision batched images by iterating over a padded tensor and copying
-each image into its row, which fails once the images require grad, as they do for adversarial examples.
-torchvision changed, and torch did not: the minimal level fails on every release.
+"""Iterating over a tensor yields views that one call made together, and autograd cannot follow a write to
+such a view. Up to 0.10, torchvision's detectors batch their images by iterating over a padded tensor and
+copying each image into its row. That fails once the images require grad, as they do for adversarial
+examples. The forward pass raises:
 
-Fix: index the batch instead of iterating over it, as torchvision does from 0.11, or pad out of place.
+    RuntimeError: A view was created in no_grad mode and is being modified inplace with grad mode enabled. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
 
-The report's later surprise, that `images[0].grad` is None, is no bug: `images[0]` is not a leaf, and
-the gradient is in `images.grad`.
+Fix: upgrade to torchvision 0.11, or give the model's transform the `batch_by_indexing` below, which takes
+images of any size. torchvision changed, and torch did not: the minimal level fails on every release.
+
+Upstream: in torchvision 0.10, lines 223 and 224 of torchvision/models/detection/transform.py, in
+`GeneralizedRCNNTransform.batch_images`, iterate over the batch and write to each row. Index the batch there
+instead, as torchvision 0.11 does.
+
+The report's later surprise, that `images[0].grad` is None, is no bug: `images[0]` is not a leaf, and the
+gradient is in `images.grad`.
+
+The report uses `fasterrcnn_resnet50_fpn`. The full level builds the same `FasterRCNN` class on a small
+backbone.
 """
 
-import warnings
+import math
 
 import torch
-from torch.nn import functional
+from torch import nn
 
 
-def pad_by_iterating(images, height, width):
-    batch = images[0].new_zeros(len(images), 3, height, width)
-    for image, row in zip(images, batch):
-        row[:, : image.shape[1], : image.shape[2]].copy_(image)
-    return batch
-
-
-def pad_by_indexing(images, height, width):
-    batch = images[0].new_zeros(len(images), 3, height, width)
+def batch_by_indexing(images, size_divisible=32):
+    channels, *largest = (max(sizes) for sizes in zip(*(image.shape for image in images)))
+    height, width = (math.ceil(size / size_divisible) * size_divisible for size in largest)
+    batch = images[0].new_zeros(len(images), channels, height, width)
     for index, image in enumerate(images):
         batch[index, :, : image.shape[1], : image.shape[2]].copy_(image)
     return batch
 
 
-def pad_out_of_place(images, height, width):
-    return torch.stack([functional.pad(i, (0, width - i.shape[2], 0, height - i.shape[1])) for i in images])
+def small_faster_rcnn():
+    from torchvision.models.detection import faster_rcnn, rpn
+    from torchvision.ops import MultiScaleRoIAlign
+
+    backbone = nn.Sequential(nn.Conv2d(3, 4, 8, stride=8), nn.ReLU())
+    backbone.out_channels = 4
+    return faster_rcnn.FasterRCNN(
+        backbone,
+        min_size=48,
+        max_size=128,
+        rpn_anchor_generator=rpn.AnchorGenerator(sizes=((16, 32),), aspect_ratios=((1.0,),)),
+        rpn_post_nms_top_n_train=8,
+        box_roi_pool=MultiScaleRoIAlign(["0"], output_size=2, sampling_ratio=2),
+        box_head=faster_rcnn.TwoMLPHead(16, 16),
+        box_predictor=faster_rcnn.FastRCNNPredictor(16, num_classes=2),
+    )
 
 
-def detector(device, pad=None):
-    from torchvision.models.detection import fasterrcnn_resnet50_fpn
-
-    small = {"min_size": 48, "max_size": 64, "rpn_post_nms_top_n_train": 8, "box_batch_size_per_image": 8}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the one spelling that all releases take is deprecated in new ones
-        model = fasterrcnn_resnet50_fpn(pretrained_backbone=False, num_classes=2, **small)
-    model.to(device).train().requires_grad_(False)
-    if pad:
-        model.transform.batch_images = lambda images, **_: pad(images, 64, 64)
-    images = torch.rand(2, 3, 48, 56).to(device).requires_grad_()
+def build(device, fixed):
+    model = small_faster_rcnn().to(device).train()
+    if fixed:
+        model.transform.batch_images = batch_by_indexing
+    images = torch.rand(2, 3, 70, 100).to(device).requires_grad_()
     target = {"boxes": torch.tensor([[4.0, 4, 40, 36]]).to(device), "labels": torch.tensor([1]).to(device)}
 
     def step():
-        loss = model(images, [target, target])["loss_classifier"]
+        wide, tall = images[0, :, :48], images[1, :, :, :48]
+        loss = model([wide, tall], [target, target])["loss_classifier"]
         loss.backward()
         return loss
 
-    return {
-        "leaves": [images],
-        "step": step,
-        "check": lambda: not images[0].is_leaf and images.grad.abs().sum() > 0,
-    }
+    def check():
+        assert not images[0].is_leaf
+        assert all(gradient.abs().sum() > 0 for gradient in images.grad), "an image has no gradient"
+
+    return {"step": step, "check": check}
 
 
 def repro(device):
-    return detector(device)
+    return build(device, fixed=False)
 
 
 def fix(device):
-    return detector(device, pad_by_indexing)
+    return build(device, fixed=True)
 
 
-def reference(device):
-    # The proposals are detached on purpose, so finite differences of this loss would disagree.
-    return detector(device, pad_out_of_place)
+class Batcher(nn.Module):
+    def __init__(self, fixed):
+        super().__init__()
+        self.fixed = fixed
+
+    def forward(self, images):
+        height, width = (max(image.shape[axis] for image in images) for axis in (1, 2))
+        batch = images[0].new_zeros(len(images), 3, height, width)
+        if self.fixed:
+            for index, image in enumerate(images):
+                batch[index, :, : image.shape[1], : image.shape[2]].copy_(image)
+        else:
+            for image, row in zip(images, batch):
+                row[:, : image.shape[1], : image.shape[2]].copy_(image)
+        return batch
 
 
-def padding(device, pad):
-    images = [torch.rand(3, 4, width).to(device).requires_grad_() for width in (5, 6)]
+def build_minimal(device, fixed):
+    model = Batcher(fixed)
+    images = [torch.rand(3, *size).to(device).requires_grad_() for size in ((4, 6), (7, 5))]
 
     def step():
-        loss = pad(images, 8, 8).square().sum()
+        loss = model(images).square().sum()
         loss.backward()
         return loss
 
-    return {"leaves": images, "step": step}
+    return {"step": step}
 
 
 def minimal_repro(device):
-    return padding(device, pad_by_iterating)
+    return build_minimal(device, fixed=False)
 
 
 def minimal_fix(device):
-    return padding(device, pad_by_indexing)
+    return build_minimal(device, fixed=True)
 
 
 if __name__ == "__main__":
-    for variant in (repro, fix, minimal_repro, minimal_fix):
-        torch.manual_seed(0)
-        try:
-            print(variant.__name__, "gives", variant("cpu")["step"]())
-        except RuntimeError as error:
-            print(variant.__name__, "fails:", error)
+    torch.manual_seed(0)
+    try:
+        case = repro("cpu")
+    except ImportError:
+        print("The full level needs torchvision (0.10 or older has the bug), so the minimal level runs.")
+        case = minimal_repro("cpu")
+    try:
+        case["step"]()
+        print(f"torch {torch.__version__}: this release does not have the bug")
+    except RuntimeError as error:
+        if "modified inplace" not in str(error):
+            raise
+        print(f"torch {torch.__version__}: reproduced: {error}")
