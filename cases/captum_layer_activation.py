@@ -1,9 +1,10 @@
 # /// script
-# dependencies = ["torch", "captum==0.1.0"]
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "captum==0.1.0", "numpy"]
 #
 # [tool.gradcase]
 # format = 1
-# title = "LayerActivation returns a layer's output after the next ReLU has overwritten it"
+# title = "Captum's LayerActivation returns a layer's output after an in-place ReLU has overwritten it"
 # report = "https://github.com/meta-pytorch/captum/issues/156"
 # library = "captum"
 # mechanism = "hook"
@@ -18,56 +19,81 @@
 # silent = "values"
 # expect = [{ repro = "bug" }]
 # ///
-"""A forward hook is handed the layer's output itself, not a copy. captum 0.1.0 keeps that tensor and lets
-the model run on, so a `ReLU(inplace=True)` after the layer zeroes its negative entries. `LayerActivation`
-then reports the ReLU's output as the layer's, and nothing is raised.
+"""A forward hook is handed the layer's output itself, not a copy. Captum 0.1.0 keeps that tensor and lets
+the model run on, so a `ReLU(inplace=True)` after the layer overwrites it. Nothing is raised:
+`LayerActivation` reports the ReLU's output as the layer's, with a zero for each negative entry.
 
-Fix: upgrade to captum 0.2.0. In a hook of your own, keep `output.clone()`; `output.detach()` shares the
+Fix: upgrade to Captum 0.2.0. In a hook of your own, keep `output.clone()`; `output.detach()` shares the
 memory, and is overwritten just the same.
+
+Upstream: in Captum 0.1.0, the forward hook on line 165 of captum/attr/_utils/gradient.py stores the output
+itself. Store a clone there, as 0.2.0 does.
 """
 
 import torch
 from torch import nn
 
 
-def build(device, first_activation):
+def model_and_input(device):
     model = nn.Sequential(nn.Linear(3, 6), nn.ReLU(inplace=True), nn.Linear(6, 1)).to(device)
-    x = torch.randn(2, 3).to(device)
-    return {"step": lambda: first_activation(model, x)}
+    return model, torch.randn(2, 3).to(device)
 
 
 def repro(device):
     from captum.attr import LayerActivation
 
-    return build(device, lambda model, x: LayerActivation(model, model[0]).attribute(x))
+    model, x = model_and_input(device)
+    return {"step": lambda: LayerActivation(model, model[0]).attribute(x)}
 
 
 def reference(device):
-    return build(device, lambda model, x: model[0](x))
+    model, x = model_and_input(device)
+    return {"step": lambda: model[0](x)}
 
 
-def hooked(device, keep):
-    def first_activation(model, x):
+def build_minimal(device, fixed):
+    model, x = model_and_input(device)
+
+    def step():
         kept = []
-        with model[0].register_forward_hook(lambda layer, inputs, output: kept.append(keep(output))):
+
+        def keep(layer, inputs, output):
+            if fixed:
+                kept.append(output.clone())
+            else:
+                kept.append(output)
+
+        with model[0].register_forward_hook(keep):
             model(x)
         return kept[0]
 
-    return build(device, first_activation)
+    return {"step": step}
 
 
 def minimal_repro(device):
-    return hooked(device, lambda output: output)
+    return build_minimal(device, fixed=False)
 
 
 def minimal_fix(device):
-    return hooked(device, lambda output: output.clone())
+    return build_minimal(device, fixed=True)
 
 
 minimal_reference = reference
 
 
 if __name__ == "__main__":
-    for variant in (repro, reference, minimal_repro, minimal_fix):
+    try:
         torch.manual_seed(0)
-        print(variant.__name__, "gives", variant("cpu")["step"]()[0].detach())
+        found = repro("cpu")["step"]()
+    except ImportError:
+        print("The full level needs captum 0.1.0, so the minimal level runs.")
+        torch.manual_seed(0)
+        found = minimal_repro("cpu")["step"]()
+    torch.manual_seed(0)
+    right = reference("cpu")["step"]()
+    if torch.allclose(found, right):
+        print(f"torch {torch.__version__}: this release does not have the bug")
+    else:
+        print(
+            f"torch {torch.__version__}: reproduced: the lowest activation is {found.min():.4f}, not {right.min():.4f}"
+        )

@@ -1,5 +1,6 @@
 # /// script
-# dependencies = ["torch", "einops==0.4.1"]
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "einops==0.4.1", "numpy"]
 #
 # [tool.gradcase]
 # format = 1
@@ -19,20 +20,28 @@
 # ///
 """From einops 0.4.0, `repeat` along a new axis is `Tensor.expand` rather than `Tensor.repeat`: all the
 copies are one piece of memory, the input's. torch refuses a write to the whole of such a tensor, but one
-element does not overlap itself, so that write passes, and shows in every copy and in the input. Upstream
-intends this, to save memory.
+element does not overlap itself, so that write passes. Nothing is raised, and the new value shows in every
+copy and in the input.
 
 Fix: call `.clone()` on the result before writing to it. Cloning the input protects only the input.
+
+Upstream: in einops 0.4.1, `TorchBackend.add_axes` calls `expand` on line 341 of einops/_backends.py. That
+is intended, to save memory, so the change belongs in the caller.
 """
 
 import torch
 
 
-def build(device, three_copies):
+def build(device, fixed):
+    from einops import repeat
+
     row = torch.tensor([1.0, 2.0]).to(device)
 
     def step():
-        rows = three_copies(row)
+        if fixed:
+            rows = repeat(row, "width -> copies width", copies=3).clone()
+        else:
+            rows = repeat(row, "width -> copies width", copies=3)  # three views of `row`
         rows[0, 0] += 10
         return {"rows": rows, "input": row}
 
@@ -40,33 +49,52 @@ def build(device, three_copies):
 
 
 def repro(device):
-    from einops import repeat
-
-    return build(device, lambda row: repeat(row, "width -> copies width", copies=3))
+    return build(device, fixed=False)
 
 
 def fix(device):
-    from einops import repeat
-
-    return build(device, lambda row: repeat(row, "width -> copies width", copies=3).clone())
+    return build(device, fixed=True)
 
 
 def reference(device):
-    return build(device, lambda row: torch.stack([row, row, row]))
+    row = torch.tensor([1.0, 2.0]).to(device)
+    change = torch.tensor([[10.0, 0.0], [0.0, 0.0], [0.0, 0.0]]).to(device)
+    return {"step": lambda: {"rows": row + change, "input": row}}
+
+
+def build_minimal(device, fixed):
+    row = torch.tensor([1.0, 2.0]).to(device)
+
+    def step():
+        if fixed:
+            rows = row.expand(3, -1).clone()
+        else:
+            rows = row.expand(3, -1)  # three views of `row`
+        rows[0, 0] += 10
+        return {"rows": rows, "input": row}
+
+    return {"step": step}
 
 
 def minimal_repro(device):
-    return build(device, lambda row: row.expand(3, -1))
+    return build_minimal(device, fixed=False)
 
 
 def minimal_fix(device):
-    return build(device, lambda row: row.expand(3, -1).clone())
+    return build_minimal(device, fixed=True)
 
 
 minimal_reference = reference
 
 
 if __name__ == "__main__":
-    for variant in (repro, fix, minimal_repro, minimal_fix):
-        torch.manual_seed(0)
-        print(variant.__name__, "gives", variant("cpu")["step"]())
+    try:
+        found = repro("cpu")["step"]()["rows"].tolist()
+    except ImportError:
+        print("The full level needs einops 0.4.1, so the minimal level runs.")
+        found = minimal_repro("cpu")["step"]()["rows"].tolist()
+    right = reference("cpu")["step"]()["rows"].tolist()
+    if found == right:
+        print(f"torch {torch.__version__}: this release does not have the bug")
+    else:
+        print(f"torch {torch.__version__}: reproduced: the rows are {found}, not {right}")

@@ -1,9 +1,10 @@
 # /// script
-# dependencies = ["torch"]
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
 #
 # [tool.gradcase]
 # format = 1
-# title = "A rotary cache that was filled under inference_mode is reused in training"
+# title = "FlashAttention's rotary embedding fills its cache under inference_mode and reuses it in training"
 # report = "https://github.com/Dao-AILab/flash-attention/pull/299"
 # upstream_fix = "https://github.com/Dao-AILab/flash-attention/pull/299"
 # library = "flash-attn"
@@ -19,11 +20,17 @@
 # ]
 # ///
 """A rotary embedding computes its cosines and sines on first use, and keeps them. If that use is a
-validation run under `inference_mode`, they are inference tensors. Those have no version counter, so autograd
-could not tell if they were overwritten, and it refuses to save them in the next training step.
+validation run under `inference_mode`, they are inference tensors. Those have no version counter, so
+autograd could not tell if they were overwritten, and it refuses to save them. The next training step's
+forward pass raises:
 
-Fix: fill the cache under `inference_mode(False)`. Upstream instead refills it when training finds that it
-holds inference tensors.
+    RuntimeError: Inference tensors cannot be saved for backward. To work around you can make a clone to get a normal tensor and use it in autograd.
+
+Fix: fill the cache under `inference_mode(False)`.
+
+Upstream: the cache is filled by `RotaryEmbedding._update_cos_sin_cache` in flash_attn/layers/rotary.py. The
+upstream fix changes that method to refill the cache when it holds inference tensors and the module is
+training.
 
 This is a reduction to plain torch: flash-attn's rotary kernels need CUDA to build and to run.
 """
@@ -32,31 +39,32 @@ import torch
 from torch import nn
 
 
-class Rotary(nn.Module):
-    cache = None
+def cosines_and_sines(length, width, device):
+    frequencies = 100 ** -(torch.arange(0, width, 2) / width)
+    angles = (torch.arange(length)[:, None] * frequencies).to(device)
+    return angles.cos(), angles.sin()
 
-    def tables(self, x):
-        length, width = x.shape
-        frequencies = 100 ** -(torch.arange(0, width, 2) / width)
-        angles = (torch.arange(length)[:, None] * frequencies).to(x.device)
-        return angles.cos(), angles.sin()
+
+class Rotary(nn.Module):
+    def __init__(self, fixed):
+        super().__init__()
+        self.fixed = fixed
+        self.cache = None
 
     def forward(self, x):
         if self.cache is None:
-            self.cache = self.tables(x)
+            if self.fixed:
+                with torch.inference_mode(False):
+                    self.cache = cosines_and_sines(*x.shape, x.device)
+            else:
+                self.cache = cosines_and_sines(*x.shape, x.device)
         cos, sin = self.cache
         first, second = x.chunk(2, dim=1)
         return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=1)
 
 
-class TrainableRotary(Rotary):
-    def tables(self, x):
-        with torch.inference_mode(False):
-            return super().tables(x)
-
-
-def build(device, rotary):
-    model = nn.Sequential(nn.Linear(4, 4), rotary, nn.Tanh()).to(device)
+def build(device, fixed):
+    model = nn.Sequential(nn.Linear(4, 4), Rotary(fixed), nn.Tanh()).to(device)
     x = torch.randn(3, 4).to(device)
 
     def step():
@@ -66,21 +74,26 @@ def build(device, rotary):
         loss.backward()
         return loss
 
-    return {"leaves": [model[0].weight], "step": step}
+    return {"step": step}
 
 
 def repro(device):
-    return build(device, Rotary())
+    return build(device, fixed=False)
 
 
 def fix(device):
-    return build(device, TrainableRotary())
+    return build(device, fixed=True)
 
 
 if __name__ == "__main__":
-    for variant in (repro, fix):
-        torch.manual_seed(0)
-        try:
-            print(variant.__name__, "gives", variant("cpu")["step"]())
-        except RuntimeError as error:
-            print(variant.__name__, "fails:", error)
+    if not hasattr(torch, "inference_mode"):
+        print(f"torch {torch.__version__}: cannot run here: inference_mode came with torch 1.9")
+        raise SystemExit
+    torch.manual_seed(0)
+    try:
+        repro("cpu")["step"]()
+        print(f"torch {torch.__version__}: this release does not have the bug")
+    except RuntimeError as error:
+        if "Inference tensors cannot be saved" not in str(error):
+            raise
+        print(f"torch {torch.__version__}: reproduced: {error}")

@@ -1,9 +1,10 @@
 # /// script
-# dependencies = ["torch", "nystrom-attention==0.0.10", "einops==0.4.1"]
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "nystrom-attention==0.0.10", "einops==0.4.1", "numpy"]
 #
 # [tool.gradcase]
 # format = 1
-# title = "Nyström attention scales its queries in place, and they are a view from chunk"
+# title = "Nyströmformer's NystromAttention scales its queries in place, and they are a view from chunk"
 # report = "https://github.com/lucidrains/nystrom-attention/issues/13"
 # upstream_fix = "https://github.com/lucidrains/nystrom-attention/pull/7"
 # library = "nystrom-attention"
@@ -22,63 +23,73 @@
 """`NystromAttention` cuts one projection into queries, keys and values with `chunk`, rearranges them into
 heads, and scales the queries with `*=`. Autograd cannot record a write to one of several views that came
 from one call, and a view of such a view inherits the ban. So the message names the last rearrangement, and
-not `chunk`. Before torch 1.9 this was a warning.
+not `chunk`. Before torch 1.9 this was a warning. The forward pass raises, here on torch 1.10:
+
+    RuntimeError: Output 0 of ReshapeAliasBackward0 is a view and is being modified inplace. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
 
 Fix: upgrade to nystrom-attention 0.0.11, which scales out of place.
+
+Upstream: in nystrom-attention 0.0.10, line 91 of nystrom_attention/nystrom_attention.py multiplies `q` by
+the scale with `*=`. Assign the product to `q` instead.
 """
 
 import torch
 from torch import nn
 
 
-def train(device, attend):
+def train(device, model):
+    model.to(device)
     tokens = torch.randn(2, 6, 8).to(device).requires_grad_()
 
     def step():
-        loss = attend(tokens).square().sum()
+        loss = model(tokens).square().sum()
         loss.backward()
         return loss
 
-    return {"leaves": [tokens], "step": step}
+    return {"step": step}
 
 
 def repro(device):
     from nystrom_attention import NystromAttention
 
-    return train(device, NystromAttention(dim=8, dim_head=4, heads=2, num_landmarks=3).to(device))
+    return train(device, NystromAttention(dim=8, dim_head=4, heads=2, num_landmarks=3))
 
 
-def attention(device, scale):
-    project = nn.Linear(8, 24, bias=False).to(device)
+class Attention(nn.Module):
+    def __init__(self, fixed):
+        super().__init__()
+        self.fixed = fixed
+        self.project = nn.Linear(8, 24, bias=False)
 
-    def attend(tokens):
-        parts = project(tokens).chunk(3, dim=-1)
+    def forward(self, tokens):
+        parts = self.project(tokens).chunk(3, dim=-1)
         query, key, value = (part.view(2, 6, 2, 4).permute(0, 2, 1, 3) for part in parts)
-        return (scale(query) @ key.transpose(2, 3)).softmax(dim=-1) @ value
-
-    return train(device, attend)
+        if self.fixed:
+            query = query * 0.5
+        else:
+            query *= 0.5
+        return (query @ key.transpose(2, 3)).softmax(dim=-1) @ value
 
 
 def minimal_repro(device):
-    def scale(query):
-        query *= 0.5
-        return query
-
-    return attention(device, scale)
+    return train(device, Attention(fixed=False))
 
 
 def minimal_fix(device):
-    def scale(query):
-        query = query * 0.5
-        return query
-
-    return attention(device, scale)
+    return train(device, Attention(fixed=True))
 
 
 if __name__ == "__main__":
-    for variant in (repro, minimal_repro, minimal_fix):
-        torch.manual_seed(0)
-        try:
-            print(variant.__name__, "gives", variant("cpu")["step"]())
-        except RuntimeError as error:
-            print(variant.__name__, "fails:", error)
+    torch.manual_seed(0)
+    try:
+        case = repro("cpu")
+    except ImportError:
+        print("The full level needs nystrom-attention 0.0.10 and einops 0.4.1, so the minimal level runs.")
+        case = minimal_repro("cpu")
+    try:
+        case["step"]()
+        print(f"torch {torch.__version__}: this release does not have the bug")
+    except RuntimeError as error:
+        if "is a view and is being modified inplace" not in str(error):
+            raise
+        print(f"torch {torch.__version__}: reproduced: {error}")

@@ -1,9 +1,10 @@
 # /// script
-# dependencies = ["torch"]
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
 #
 # [tool.gradcase]
 # format = 1
-# title = "torch.func.grad refuses a BatchNorm that updates its running statistics"
+# title = "torch.func.grad (functorch) refuses a BatchNorm that updates its running statistics"
 # report = "https://github.com/pytorch/pytorch/issues/85533"
 # library = "torch"
 # mechanism = "func-transform"
@@ -17,10 +18,16 @@
 # ///
 """A function under `grad`, `vjp` or `jacrev` may not write to a tensor that it captured from outside. In
 training, BatchNorm does: it counts the batch in `num_batches_tracked`, and updates its running statistics.
+The forward pass raises:
 
-Fix: build the layer with `track_running_stats=False`, which gives the same outputs in training but keeps
-no statistics for evaluation. `model.eval()` also stops the error, but normalises by the stored statistics
+    RuntimeError: During a grad (vjp, jvp, grad, etc) transform, the function provided attempted to call in-place operation (aten::add_.Tensor) that would mutate a captured Tensor. This is not supported; please rewrite the function being transformed to explicitly accept the mutated Tensor(s) as inputs.
+
+Fix: build the layer with `track_running_stats=False`, which gives the same outputs in training but keeps no
+statistics for evaluation. `model.eval()` also stops the error, but normalises by the stored statistics
 instead of the batch's, and so differentiates another function.
+
+Upstream: in torch 2.5.1, the refused write is the count on line 173 of torch/nn/modules/batchnorm.py. The
+transforms refuse it on purpose, so the change belongs in your model.
 """
 
 import unittest
@@ -40,32 +47,46 @@ def func_grad(function):
     return grad(function)
 
 
-def build(device, grad, **options):
-    model = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2, **options), nn.Tanh()).to(device)
+def build(device, fixed):
+    if fixed:
+        norm = nn.BatchNorm1d(2, track_running_stats=False)
+    else:
+        norm = nn.BatchNorm1d(2)  # writes to its buffers in each forward
+    model = nn.Sequential(nn.Linear(3, 2), norm, nn.Tanh()).to(device)
     x = torch.randn(4, 3).to(device)
-    gradient = grad(lambda x: model(x).sum())
+    gradient = func_grad(lambda x: model(x).sum())
     return {"step": lambda: gradient(x)}
 
 
 def repro(device):
-    return build(device, func_grad)
+    return build(device, fixed=False)
 
 
 def fix(device):
-    return build(device, func_grad, track_running_stats=False)
+    return build(device, fixed=True)
 
 
 def reference(device):
-    def plain_grad(function):
-        return lambda x: torch.autograd.grad(function(x.requires_grad_()), x)[0]
+    linear = nn.Linear(3, 2).to(device)
+    x = torch.randn(4, 3).to(device)
 
-    return build(device, plain_grad)
+    def step():
+        leaf = x.clone().requires_grad_()
+        y = linear(leaf)
+        normalised = (y - y.mean(dim=0)) / (y.var(dim=0, unbiased=False) + 1e-5).sqrt()
+        return torch.autograd.grad(normalised.tanh().sum(), leaf)[0]
+
+    return {"step": step}
 
 
 if __name__ == "__main__":
-    for variant in (repro, fix):
-        torch.manual_seed(0)
-        try:
-            print(variant.__name__, "gives", variant("cpu")["step"]())
-        except RuntimeError as error:
-            print(variant.__name__, "fails:", error)
+    torch.manual_seed(0)
+    try:
+        repro("cpu")["step"]()
+        print(f"torch {torch.__version__}: this release does not have the bug")
+    except unittest.SkipTest as reason:
+        print(f"torch {torch.__version__}: cannot run here: {reason}")
+    except RuntimeError as error:
+        if "would mutate a captured Tensor" not in str(error):
+            raise
+        print(f"torch {torch.__version__}: reproduced: {error}")

@@ -1,9 +1,10 @@
 # /// script
-# dependencies = ["torch", "torchvision", "torchcam==0.2.0"]
+# requires-python = ">=3.8,<3.10"
+# dependencies = ["torch==1.10.2", "torchvision==0.11.3", "torchcam==0.2.0", "numpy<2", "setuptools<70"]
 #
 # [tool.gradcase]
 # format = 1
-# title = "Grad-CAM's backward hook meets the in-place ReLU inside DenseNet's forward"
+# title = "TorchCAM's Grad-CAM backward hook meets the in-place ReLU inside DenseNet's forward"
 # report = "https://github.com/frgfm/torch-cam/issues/72"
 # upstream_fix = "https://github.com/frgfm/torch-cam/pull/80"
 # library = "torchcam"
@@ -30,11 +31,17 @@
 # ///
 """`GradCAM` puts a full backward hook on its target layer, which then returns a view that autograd must not
 see changed. DenseNet's `forward` passes the output of `features` to `F.relu(..., inplace=True)`. That ReLU
-is a function call, so clearing the `inplace` flags of the modules cannot reach it.
+is a function call, so clearing the `inplace` flags of the modules cannot reach it. The forward pass raises:
+
+    RuntimeError: Output 0 of BackwardHookFunctionBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
 
 Fix: upgrade to torchcam 0.3.0, which hooks the output tensor from a forward hook. A tensor's hook receives
-the gradient from before any later write. The activations that torchcam keeps are not copied, though, so
-its map is made from their rectified values.
+the gradient from before any later write. The activations that torchcam keeps are not copied, though, so its
+map is made from their rectified values.
+
+Upstream: in torchcam 0.2.0, lines 34 to 36 of torchcam/cams/gradcam.py register the backward hook. Register
+a forward hook there that calls `register_hook` on the output. The write is on line 217 of
+torchvision/models/densenet.py in torchvision 0.11, and may stay.
 """
 
 import torch
@@ -69,46 +76,65 @@ def reference(device):
     return {"step": lambda: [class_map(label) for label in (0, 1)]}
 
 
-def gradient_at_features(device, watch):
-    features = nn.Linear(4, 8).to(device)
+class Classifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.features = nn.Linear(4, 8)
+
+    def forward(self, x):
+        return functional.relu(self.features(x), inplace=True).square().sum()
+
+
+def build_minimal(device, fixed):
+    model = Classifier().to(device)
     x = torch.randn(2, 4).to(device).requires_grad_()
     received = []
-    watch(features, received.append)
+    if fixed:
+
+        def hook_output(module, inputs, output):
+            output.register_hook(received.append)
+
+        model.features.register_forward_hook(hook_output)
+    else:
+        model.features.register_full_backward_hook(
+            lambda module, inputs, outputs: received.append(outputs[0])
+        )
 
     def step():
-        functional.relu(features(x), inplace=True).square().sum().backward()
-        return received
+        model(x).backward()
+        return received.pop()
 
     return {"step": step}
 
 
 def minimal_repro(device):
-    def watch(layer, keep):
-        layer.register_full_backward_hook(lambda module, inputs, outputs: keep(outputs[0]))
-
-    return gradient_at_features(device, watch)
+    return build_minimal(device, fixed=False)
 
 
 def minimal_fix(device):
-    def watch(layer, keep):
-        def hook_output(module, inputs, output):
-            output.register_hook(keep)
-
-        layer.register_forward_hook(hook_output)
-
-    return gradient_at_features(device, watch)
+    return build_minimal(device, fixed=True)
 
 
 def minimal_reference(device):
-    features = nn.Linear(4, 8).to(device)
+    model = Classifier().to(device)
     x = torch.randn(2, 4).to(device)
-    return {"step": lambda: 2 * features(x).relu()}
+    return {"step": lambda: 2 * model.features(x).relu()}
 
 
 if __name__ == "__main__":
-    for variant in (repro, minimal_repro, minimal_fix):
-        torch.manual_seed(0)
-        try:
-            print(variant.__name__, "gives", variant("cpu")["step"]())
-        except RuntimeError as error:
-            print(variant.__name__, "fails:", error)
+    torch.manual_seed(0)
+    try:
+        case = repro("cpu")
+    except ImportError:
+        print("The full level needs torchcam 0.2.0 and torchvision, so the minimal level runs.")
+        case = minimal_repro("cpu") if hasattr(nn.Module, "register_full_backward_hook") else None
+    if case is None or torch.__version__.startswith("1.8."):
+        print(f"torch {torch.__version__}: cannot run here: full backward hooks work from torch 1.9")
+        raise SystemExit
+    try:
+        case["step"]()
+        print(f"torch {torch.__version__}: this release does not have the bug")
+    except RuntimeError as error:
+        if "is a view and is being modified inplace" not in str(error):
+            raise
+        print(f"torch {torch.__version__}: reproduced: {error}")

@@ -1,10 +1,10 @@
 # /// script
-# requires-python = "<3.10"  # for the wheels of its tokenizers
-# dependencies = ["torch", "transformers==4.2.2"]
+# requires-python = ">=3.8,<3.10"
+# dependencies = ["torch==1.10.2", "transformers==4.2.2", "numpy<2", "setuptools<70"]
 #
 # [tool.gradcase]
 # format = 1
-# title = "DistilBERT fills its sinusoidal position table before freezing it"
+# title = "DistilBERT in transformers fills its sinusoidal position embeddings before freezing them"
 # report = "https://github.com/huggingface/transformers/pull/9917"
 # upstream_fix = "https://github.com/huggingface/transformers/pull/9917"
 # library = "transformers"
@@ -23,11 +23,20 @@
 # ///
 """With `sinusoidal_pos_embds=True`, DistilBERT's constructor assigns sines and cosines to slices of an
 embedding's weight, and only then freezes it. A slice is a view, and from torch 1.8 a view of a leaf that
-requires grad cannot be written to. The model cannot even be built, so `from_pretrained` fails too.
+requires grad cannot be written to. The model cannot even be built, so `from_pretrained` fails too. The
+constructor raises:
+
+    RuntimeError: a view of a leaf Variable that requires grad is being used in an in-place operation.
 
 Fix: upgrade to transformers 4.3.0, which freezes the weight first. In your own code, do the same, or fill
 the weight under `torch.no_grad()`.
+
+Upstream: in transformers 4.2.2, `create_sinusoidal_embeddings` writes to the weight on lines 76 and 77 of
+transformers/models/distilbert/modeling_distilbert.py. Move line 79, which clears `requires_grad`, above
+them.
 """
+
+import importlib.util
 
 import torch
 from torch import nn
@@ -58,32 +67,38 @@ def reference(device):
     return {"step": lambda: torch.stack([angles().sin(), angles().cos()], dim=2).flatten(1).to(device)}
 
 
-def fill(weight):
-    weight[:, 0::2] = angles().sin()
-    weight[:, 1::2] = angles().cos()
+class SinusoidalEmbedding(nn.Embedding):
+    def __init__(self, fixed):
+        super().__init__(POSITIONS, WIDTH)
+        if fixed:
+            self.weight.requires_grad = False
+            self.weight[:, 0::2], self.weight[:, 1::2] = angles().sin(), angles().cos()
+        else:
+            self.weight[:, 0::2], self.weight[:, 1::2] = angles().sin(), angles().cos()
+            self.weight.detach_()
 
 
 def minimal_repro(device):
-    table = nn.Embedding(POSITIONS, WIDTH)
-    fill(table.weight)
-    table.weight.detach_()
-    return look_up(device, table.to(device))
+    return look_up(device, SinusoidalEmbedding(fixed=False).to(device))
 
 
 def minimal_fix(device):
-    table = nn.Embedding(POSITIONS, WIDTH)
-    table.weight.requires_grad = False
-    fill(table.weight)
-    return look_up(device, table.to(device))
+    return look_up(device, SinusoidalEmbedding(fixed=True).to(device))
 
 
 minimal_reference = reference
 
 
 if __name__ == "__main__":
-    for variant in (repro, minimal_repro, minimal_fix):
-        torch.manual_seed(0)
-        try:
-            print(variant.__name__, "gives", variant("cpu")["step"]())
-        except RuntimeError as error:
-            print(variant.__name__, "fails:", error)
+    torch.manual_seed(0)
+    level = repro
+    if not importlib.util.find_spec("transformers"):
+        print("The full level needs transformers 4.2.2, so the minimal level runs.")
+        level = minimal_repro
+    try:
+        level("cpu")["step"]()
+        print(f"torch {torch.__version__}: this release does not have the bug")
+    except RuntimeError as error:
+        if "a view of a leaf Variable" not in str(error):
+            raise
+        print(f"torch {torch.__version__}: reproduced: {error}")

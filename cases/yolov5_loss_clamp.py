@@ -1,9 +1,21 @@
 # /// script
-# dependencies = ["torch", "torchvision", "yolov5==6.1.5", "setuptools<80"]
+# requires-python = ">=3.8,<3.11"
+# dependencies = [
+#   "torch==1.12.1",
+#   "torchvision==0.13.1",
+#   "yolov5==6.1.5",
+#   "opencv-python-headless<4.12",
+#   "setuptools<80",
+#   "numpy<2",
+# ]
+#
+# [tool.uv]
+# # The headless OpenCV needs no display libraries.
+# override-dependencies = ["opencv-python; sys_platform == 'never'"]
 #
 # [tool.gradcase]
 # format = 1
-# title = "YOLOv5's loss clamps integer grid indices in place to a float bound"
+# title = "YOLOv5's ComputeLoss clamps integer grid indices in place to a float bound"
 # report = "https://github.com/ultralytics/yolov5/issues/8314"
 # upstream_fix = "https://github.com/ultralytics/yolov5/pull/8067"
 # library = "yolov5"
@@ -22,13 +34,19 @@
 # ///
 """`ComputeLoss` keeps each target's cell inside the grid with `clamp_`. The indices are integers, and the
 upper bound is an element of a float tensor. From torch 1.12, `clamp` promotes its result to the type of its
-bounds, and an in-place operation cannot store floats in an integer tensor.
+bounds, and an in-place operation cannot store floats in an integer tensor. The loss raises:
 
-Fix: upgrade to yolov5 6.1.6, which takes the bound from the grid's shape, as an integer. An out-of-place
-`clamp` is no fix: it returns floats, which cannot index.
+    RuntimeError: result type Float can't be cast to the desired output type long int
+
+Fix: upgrade to yolov5 6.1.6, or make the bound an integer. An out-of-place `clamp` is no fix: it returns
+floats, which cannot index.
+
+Upstream: in the yolov5 package 6.1.5, line 228 of yolov5/utils/loss.py takes both bounds from the float
+tensor `gain`. Take them from the shape of the predictions, as 6.1.6 does.
 """
 
 import torch
+from torch import nn
 from torch.nn import functional
 
 # The target lies on the right edge of a 4 by 4 grid, so its column has to be clamped from 4 to 3.
@@ -62,47 +80,71 @@ def repro(device):
     return {"leaves": [classes], "step": step}
 
 
-def class_loss_at(device, find_cell):
+def loss_of(logits):
+    return functional.binary_cross_entropy_with_logits(logits, torch.eye(2)[LABEL].to(logits.device))
+
+
+def reference(device):
     classes = torch.randn(4, 4, 2).to(device).requires_grad_()
 
     def step():
-        logits = classes[find_cell()].flatten()
-        loss = functional.binary_cross_entropy_with_logits(logits, torch.eye(2)[LABEL].to(device))
+        loss = loss_of(classes[ROW, COLUMN])
         loss.backward()
         return loss
 
     return {"leaves": [classes], "step": step}
 
 
-def reference(device):
-    return class_loss_at(device, lambda: (ROW, COLUMN))
+class ClassLoss(nn.Module):
+    def __init__(self, fixed):
+        super().__init__()
+        self.fixed = fixed
+
+    def forward(self, classes, centres):
+        size = centres.new_tensor([classes.shape[1], classes.shape[0]])
+        columns, rows = (centres * size).long().T
+        if self.fixed:
+            cells = rows.clamp_(0, classes.shape[0] - 1), columns.clamp_(0, classes.shape[1] - 1)
+        else:
+            cells = rows.clamp_(0, size[1] - 1), columns.clamp_(0, size[0] - 1)  # `size` holds floats
+        return loss_of(classes[cells].flatten())
 
 
-def clamped_cell(device, bound):
-    size = torch.tensor([4.0, 4.0]).to(device)
+def build_minimal(device, fixed):
+    criterion = ClassLoss(fixed)
+    classes = torch.randn(4, 4, 2).to(device).requires_grad_()
+    centres = torch.tensor([[X, Y]]).to(device)
 
-    def find_cell():
-        columns, rows = (torch.tensor([[X, Y]]).to(device) * size).long().T
-        return rows.clamp_(0, bound(size[1] - 1)), columns.clamp_(0, bound(size[0] - 1))
+    def step():
+        loss = criterion(classes, centres)
+        loss.backward()
+        return loss
 
-    return class_loss_at(device, find_cell)
+    return {"step": step}
 
 
 def minimal_repro(device):
-    return clamped_cell(device, bound=lambda last: last)
+    return build_minimal(device, fixed=False)
 
 
 def minimal_fix(device):
-    return clamped_cell(device, bound=int)
+    return build_minimal(device, fixed=True)
 
 
 minimal_reference = reference
 
 
 if __name__ == "__main__":
-    for variant in (repro, minimal_repro, minimal_fix):
-        torch.manual_seed(0)
-        try:
-            print(variant.__name__, "gives", variant("cpu")["step"]())
-        except RuntimeError as error:
-            print(variant.__name__, "fails:", error)
+    torch.manual_seed(0)
+    try:
+        case = repro("cpu")
+    except ImportError:
+        print("The full level needs yolov5 6.1.5 and torchvision, so the minimal level runs.")
+        case = minimal_repro("cpu")
+    try:
+        case["step"]()
+        print(f"torch {torch.__version__}: this release does not have the bug")
+    except RuntimeError as error:
+        if "can't be cast to the desired output type" not in str(error):
+            raise
+        print(f"torch {torch.__version__}: reproduced: {error}")
