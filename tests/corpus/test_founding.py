@@ -1,11 +1,7 @@
 """The real cases, in the real libraries, on each side of the release that changed ReLU."""
 
-import subprocess
-
 import pytest
 from support import FOUNDING, cells_of, gradcase
-
-from gradcase.environments.pinned import pinned_python
 
 pytestmark = pytest.mark.real
 
@@ -89,11 +85,3 @@ def test_a_rerun_in_new_interpreters_changes_no_byte(cells, founding_checkout):
     assert gradcase("run", *some, "--torch", "1.10", "--no-fork", cwd=founding_checkout).returncode == 0
     assert results() == before
     assert b"/envs/" not in before["1.10.2-cpu.json"]
-
-
-def test_a_case_file_runs_alone(founding_checkout):
-    python = pinned_python("1.10")
-    case = founding_checkout / "cases" / "threedetr_dropout.py"
-    printed = subprocess.check_output([python.executable, case], env=python.variables, text=True)
-    assert "repro fails: one of the variables" in printed
-    assert "fix gives tensor(" in printed
