@@ -14,7 +14,7 @@ from gradcase.cases.reading import read_case
 from gradcase.cases.scripts import BLOCK, script_block
 from gradcase.environments.pinned import pinned_python
 
-RELEASE = "1.10.2"  # Most cases have their bug here, some do not, and some need a later API.
+RELEASE = "1.10"  # Most cases have their bug here, some do not, and some need a later API.
 PHRASES = {"bug": "reproduced: ", "ok": "this release does not have the bug", "n/a": "cannot run here: "}
 # Every pinned release comes with torchvision. A None in sys.modules makes it look absent.
 WITH_TORCH_ALONE = """
@@ -25,11 +25,16 @@ runpy.run_path(sys.argv.pop(), run_name="__main__")
 each_case = pytest.mark.parametrize("path", case_files(ROOT / "cases"), ids=lambda path: path.stem)
 
 
+def minor(release):
+    """The matrix has one column for each minor release, and a block may pin another patch of it."""
+    return ".".join(release.split(".")[:2])
+
+
 @pytest.fixture(scope="module")
 def verdicts():
     with (ROOT / "results/matrix.csv").open(encoding="utf-8", newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["device"] == "cpu"]
-    return {(row["case"], row["level"], row["torch"]): row["repro"] for row in rows}
+    return {(row["case"], row["level"], minor(row["torch"])): row["repro"] for row in rows}
 
 
 @pytest.fixture(scope="module")
@@ -82,10 +87,12 @@ def test_a_block_pins_a_torch_that_has_the_bug_or_says_why_not(path, verdicts):
     comments = " ".join(re.findall(r"(?m)^#.*?# (.*)", BLOCK.search(case.source)[1]))
     assert SpecifierSet(block["requires-python"])
     # Where PyPI lacks the library or the release, a comment says so, and the plain-torch level may do.
-    if "PyPI" not in comments:
-        assert verdicts.get((case.name, "full", pinned_torch(block))) == "bug"
-    elif pinned_torch(block):
-        assert "bug" in [verdicts.get((case.name, level, pinned_torch(block))) for level in case.levels]
+    is_excused = "PyPI" in comments
+    pin = pinned_torch(block)
+    assert pin or is_excused
+    if pin:
+        levels = case.levels if is_excused else ["full"]
+        assert "bug" in [verdicts.get((case.name, level, minor(pin))) for level in levels]
 
 
 @pytest.mark.real
