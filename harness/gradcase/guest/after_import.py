@@ -12,16 +12,17 @@ from types import ModuleType
 from typing import Any, Callable
 
 
-def after_import(name: str, action: Callable[[Any], None]) -> None:
+def after_import(name: str, action: Callable[[Any], None], before: Callable[[], None] = lambda: None) -> None:
     if name in sys.modules:
         action(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _Finder(name, action))
+        sys.meta_path.insert(0, _Finder(name, action, before))
 
 
 class _Finder:
-    def __init__(self, name: str, action: Callable[[Any], None]) -> None:
+    def __init__(self, name: str, action: Callable[[Any], None], before: Callable[[], None]) -> None:
         self._name = name
+        self._before = before
         self._action = action
         self._searching = False
 
@@ -42,6 +43,7 @@ class _Finder:
 
         def execute_and_act(module: ModuleType) -> None:
             vars(loader).pop("exec_module", None)
+            self._before()
             execute(module)
             sys.meta_path.remove(self)
             self._action(module)

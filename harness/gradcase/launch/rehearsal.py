@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shutil
 import tempfile
@@ -16,12 +17,14 @@ from gradcase.environments.protocol import Environment
 from gradcase.guest.numbers.record import Record
 from gradcase.guest.rehearsal.settings import Extent, Meaning, Stage
 from gradcase.guest.tracer.session import Session
+from gradcase.launch.forked import ForkedScript
 from gradcase.launch.mirror import mirror
 from gradcase.launch.observations import Failure
 from gradcase.launch.program import Program
 from gradcase.launch.script import Instrument, Log, run_script, traced_session
 
 Patched = Mapping[Path, bytes]
+_VARIABLES = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
 
 
 class Process(msgspec.Struct, frozen=True):
@@ -33,6 +36,8 @@ class Process(msgspec.Struct, frozen=True):
     rank: int
     runs_alone: bool
     """It holds a GPU or a port, so no other run may go on beside it."""
+    set_variables: bool
+    """It changed the environment before it imported torch."""
     record: Optional[Record] = None
     leaf_writes: List[Tuple[Place, str]] = []
     spared: List[int] = []
@@ -66,19 +71,48 @@ class Theatre:
         self._program, self._environment, self._overlay = program, environment, overlay
         self._device, self._scratch = device, scratch.resolve()
         self._script = None if program.is_module else Path(program.name).resolve()
+        self.forks = False
+        self._forked: ForkedScript | None = None
+        self._stage = self._scratch / "forked"
         self._folders = [Path.cwd()]
         if self._script and not self._script.is_relative_to(Path.cwd()):
             beside = self._script.parent
             self._folders = [beside] if Path.cwd().is_relative_to(beside) else [*self._folders, beside]
 
+    def __enter__(self) -> Theatre:
+        """The import of torch for the forked runs goes on beside the first run."""
+        if os.name == "posix":
+            self._stage.mkdir()
+            words = self._words(self._stage / "run")
+            self._forked = ForkedScript(
+                self._environment, self._overlay, words, _VARIABLES, self._device, self._stage
+            )
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._forked:
+            self._forked.close()
+
+    def fork_from_now_on(self) -> None:
+        """For a script that would not notice that torch was imported ahead of it."""
+        self.forks = self._forked is not None
+
     def rehearse(
         self, role: str, patched: Patched, extent: Extent, meaning: Meaning, timeout: float | None
     ) -> Rehearsal:
-        root = Path(tempfile.mkdtemp(dir=self._scratch))
+        """Runs that fork must come one at a time."""
+        root = self._stage / "run" if self.forks else Path(tempfile.mkdtemp(dir=self._scratch))
+        root.mkdir(exist_ok=True)
         try:
             return self._rehearse(root, role, patched, extent, meaning, timeout)
         finally:
             shutil.rmtree(root, ignore_errors=True)
+
+    def _words(self, root: Path) -> list[str]:
+        program = (
+            self._program._replace(name=str(_copy_in(root, self._script))) if self._script else self._program
+        )
+        return program.words(self._environment)
 
     def _rehearse(
         self, root: Path, role: str, patched: Patched, extent: Extent, meaning: Meaning, timeout: float | None
@@ -89,9 +123,7 @@ class Theatre:
         def on_host(seen: str) -> str:
             return seen[len(tree) :] if seen.startswith(tree) else self._environment.on_host(seen)
 
-        def copy_of(path: Path) -> Path:
-            return root.joinpath("tree", *path.parts[1:])
-
+        copy_of = functools.partial(_copy_in, root)
         for folder in self._folders:
             mirror(folder, copy_of(folder), self._scratch, [Path.cwd(), self._script or folder])
         for folder in self._folders:
@@ -113,17 +145,11 @@ class Theatre:
         mirrors = {visible(folder): visible(copy_of(folder)) for folder in self._folders}
         stage = Stage(visible(copy_of(Path.cwd())), mirrors, visible(root / "elsewhere"), served)
         options = {"role": role, "stage": stage, "extent": extent, "meaning": meaning}
-        instrument = Instrument("gradcase.guest.rehearsal.instrument", options, {"PYTHONHASHSEED": "0"})
-        program = self._program._replace(name=str(copy_of(self._script))) if self._script else self._program
+        instrument = Instrument("gradcase.guest.rehearsal.instrument", options, _VARIABLES)
         log = Log(root / "output", timeout, root / "errors")
-        ending = run_script(
-            self._environment,
-            self._overlay,
-            program.words(self._environment),
-            instrument,
-            log,
-            self._device,
-            [root],
+        ending = self._forked.run(instrument, log) if self._forked and self.forks else None
+        ending = ending or run_script(
+            self._environment, self._overlay, self._words(root), instrument, log, self._device, [root]
         )
 
         processes = msgspec.convert(ending.values("rehearsed"), List[Process])
@@ -144,6 +170,10 @@ class Theatre:
             (root / name).read_text("utf-8", "replace").replace(tree, "") for name in ("output", "errors")
         )
         return Rehearsal(processes, traced_session(ending, on_host), failure, printed, complaints)
+
+
+def _copy_in(root: Path, path: Path) -> Path:
+    return root.joinpath("tree", *path.parts[1:])
 
 
 def _link_neighbours(folder: Path, copy: Path) -> None:

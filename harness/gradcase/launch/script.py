@@ -69,11 +69,7 @@ def run_script(
     with tempfile.TemporaryDirectory(prefix="gradcase-") as folder:
         path = Path(folder, "journal")
         path.touch()
-        variables = journal.settings(environment.visible(path), instrument.module, instrument.options)
-        variables["PYTHONPATH"] = environment.visible(GUEST / "startup")
-        if isinstance(output, Log):
-            variables["PYTHONUNBUFFERED"] = "1"
-        variables.update(instrument.variables)
+        variables = variables_for(instrument, environment, path)
         guest = Guest(
             environment,
             overlay,
@@ -107,6 +103,12 @@ def traced_session(ending: Ending, on_host: Callable[[str], str]) -> Session:
     if not ending.values("torch"):
         session.admit("anything, since the script did not import torch")
     return session
+
+
+def variables_for(instrument: Instrument, environment: Environment, path: Path) -> dict[str, str]:
+    """Those that start the instrument, with its journal at `path`."""
+    settings = journal.settings(environment.visible(path), instrument.module, instrument.options)
+    return {**instrument.variables, **settings, "PYTHONPATH": environment.visible(GUEST / "startup")}
 
 
 def _streams(output: Terminal | Log) -> dict[str, Any]:

@@ -37,6 +37,13 @@ class Files:
         os.open = self._opening(os.open, lambda flags=0, *_, **named: flags & _WRITING)
         for name in ("remove", "unlink", "rmdir", "mkdir", "rename", "replace"):
             setattr(os, name, self._changing(getattr(os, name), name))
+        remove_tree = shutil.rmtree
+        shutil.rmtree = self._changing(
+            lambda path, *args, **kwargs: (
+                os.unlink(path) if os.path.islink(path) else remove_tree(path, *args, **kwargs)
+            ),
+            "rmtree",
+        )
         after_import("torch", self._divert_save)
         sys.addaudithook(self._refuse_what_is_left)
 

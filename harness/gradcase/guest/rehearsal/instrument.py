@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from typing import Any
+from typing import Any, Callable
 
 from gradcase.guest.after_import import after_import
 from gradcase.guest.failures import Describer
@@ -30,11 +30,21 @@ def start(journal: Journal, role: str, stage: list[Any], extent: list[Any], mean
         seeding.skew_clocks((*where.mirrors, *where.mirrors.values()))
     if role == "trace":
         in_script.start(journal, content_checks=True, steps=None)
-    after_import("torch", lambda torch: _attach(journal, role, Extent(*extent), Meaning(*meaning)))
+    environment = dict(os.environ)
+    changed: list[bool] = []
+
+    def report(fields: dict[str, Any]) -> None:
+        journal.write("rehearsed", {**fields, "set_variables": any(changed)})
+
+    after_import(
+        "torch",
+        lambda torch: _attach(report, role, Extent(*extent), Meaning(*meaning)),
+        before=lambda: changed.append(environment != dict(os.environ)),
+    )
     atexit.register(_report_error, journal)
 
 
-def _attach(journal: Journal, role: str, extent: Extent, meaning: Meaning) -> None:
+def _attach(report: Callable[[dict[str, Any]], None], role: str, extent: Extent, meaning: Meaning) -> None:
     from gradcase.guest.rehearsal import parts
     from gradcase.guest.rehearsal.passes import Part, Passes
     from gradcase.guest.tracer.compat import compiling
@@ -46,7 +56,7 @@ def _attach(journal: Journal, role: str, extent: Extent, meaning: Meaning) -> No
         part = parts.Measuring(patches, meaning)
     elif role != "trace":
         part = parts.Recording(patches, extent, None if role == "plain" else meaning)
-    passes = Passes(extent, part, lambda report: journal.write("rehearsed", report))
+    passes = Passes(extent, part, report)
     passes.install(patches)
     compiling.exempt_tracer()
     atexit.register(patches.close)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import tempfile
 from pathlib import Path
 from typing import Iterator, Sequence
@@ -56,14 +57,21 @@ def fix(
         for path in (*script, *sorted(Path.cwd().glob("*.py"))[:_MOST_NEIGHBOURS])
         if originals.any_file(path)
     ]
-    with tempfile.TemporaryDirectory(prefix="gradcase-fix-", ignore_cleanup_errors=True) as scratch:
-        theatre = Theatre(program, environment, overlay, "cpu" if hide_gpus else None, Path(scratch))
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="gradcase-fix-", ignore_cleanup_errors=True)
+        )
+        theatre = stack.enter_context(
+            Theatre(program, environment, overlay, "cpu" if hide_gpus else None, Path(scratch))
+        )
         progress.notice("Looking for in-place writes", "dim")
         extent = Extent(0, steps or DEFAULT_STEPS, seconds=0 if steps else 2 * SECONDS)
         traced = theatre.rehearse("trace", {}, extent, Meaning(), None)
         findings = traced.session.findings
         if not findings:
             return _without_findings(traced)
+        if not any(process.runs_alone or process.set_variables for process in traced.processes):
+            theatre.fork_from_now_on()
         progress.notice("Making the reference run", "dim")
         reference = Reference(theatre, traced, steps)
         found = Search(reference, originals.users_file, others, progress).mend(findings)

@@ -43,7 +43,7 @@ class Reference:
         self, runs: Sequence[tuple[str, Patched]], *, in_detail_only: bool = False
     ) -> list[Rehearsal]:
         extent = self.extent._replace(stop_at=self.extent.detail_to) if in_detail_only else self.extent
-        pool = concurrent.futures.ThreadPoolExecutor(1 if self._runs_alone else 2)
+        pool = concurrent.futures.ThreadPoolExecutor(1 if self._runs_alone or self._theatre.forks else 2)
         try:
             return list(
                 pool.map(

@@ -64,7 +64,7 @@ class Runner:
         try:
             environment = self.releases.prepare(build, [Path.cwd(), path.parent])
             script = environment.visible(path)
-            instrument = Instrument("gradcase.guest.uncaught", {"script": script})
+            instrument = Instrument("gradcase.guest.uncaught", {"script": script}, {"PYTHONUNBUFFERED": "1"})
             ending = run_script(
                 environment, build.overlay, [script, *self._arguments], instrument, log, self._choice.device
             )
