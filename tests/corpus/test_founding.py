@@ -46,10 +46,11 @@ def test_the_hook_fails_on_both(cells, level):
     assert outcomes(cells, "effdet_bifpn_relu6_hook", level) == [("bug", "ok")] * 2
 
 
-def test_a_library_with_no_build_is_na_with_a_reason(cells):
-    cell = cells["solov2_mask_head_iadd", "full", "1.10.2"]
-    assert (cell["repro"], cell["fix"]) == ("n/a", "n/a")
-    assert "detectron2" in cell["reason"]
+def test_detectron2s_python_part_answers_where_it_has_no_build(cells):
+    assert outcomes(cells, "solov2_mask_head_iadd", "full") == [("ok", "ok"), ("bug", "ok")]
+    repro = cells["solov2_mask_head_iadd", "full", "1.10.2"]["details"]["repro"]
+    assert repro["versions"]["detectron2"] == "0.6 (Python part only)"
+    assert "detectron2/engine/train_loop.py" in repro["traceback"]
 
 
 def test_detectron2s_trainer_meets_the_bug(founding_checkout, tmp_path):

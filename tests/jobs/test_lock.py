@@ -67,3 +67,39 @@ def test_a_release_is_one_line_and_must_pass_the_smoke_test(checkout, private_ca
     rotten = gradcase("lock", "--device", "cpu", cwd=checkout, env=env)
     assert (rotten.returncode, lock.exists()) == (3, False)
     assert "failed its smoke test" in rotten.stderr
+
+
+def locked_versions(checkout, level, uses, torch):
+    write_case(checkout / "cases", "partial", level=level, fix=f"{uses}\ny = y + x")
+    where = ["--torch", torch, "--device", "cpu"]
+    locking = gradcase("lock", "partial", *where, cwd=checkout)
+    assert locking.returncode == 0, locking.stderr
+    finished = gradcase("run", "partial", *where, "--json", cwd=checkout)
+    assert finished.returncode == 0, finished.stdout
+    (cell,) = cells_of(finished).values()
+    assert (cell["repro"], cell["fix"]) == ("bug", "ok")
+    return cell["details"]["fix"]["versions"]
+
+
+def test_a_conda_package_without_a_build_gives_its_python_files(checkout):
+    level = (
+        'conda = ["detectron2==0.6"]\n# python_part = ["detectron2"]\n# python_part_needs = ["einops==0.4.1"]'
+    )
+    uses = "import einops, detectron2, importlib.util as u; assert not u.find_spec('detectron2._C')"
+    assert locked_versions(checkout, level, uses, "1.10") == {"detectron2": "0.6 (Python part only)"}
+
+
+@pytest.mark.parametrize(("torch", "version"), [("1.10", "0.9.0"), ("1.13", "0.9.0 (Python part only)")])
+def test_a_wheel_is_taken_whole_only_on_a_python_that_it_fits(checkout, torch, version):
+    level = 'pypi = ["torchaudio==0.9.0"]\n# python_part = ["torchaudio"]'
+    assert locked_versions(checkout, level, "", torch) == {"torchaudio": version}
+
+
+@pytest.mark.parametrize("registry", ["conda", "pypi"])
+def test_a_python_part_of_a_version_that_does_not_exist_is_refused(checkout, registry):
+    write_case(
+        checkout / "cases", "typo", level=f'{registry} = ["einops==0.4.99"]\n# python_part = ["einops"]'
+    )
+    finished = gradcase("lock", "typo", "--torch", "1.10", "--device", "cpu", cwd=checkout)
+    assert "It has no build for 1.10.2" in finished.stderr
+    assert "even without compiled files" in next(checkout.glob("locks/overlays/einops-0.4.99*")).read_text()

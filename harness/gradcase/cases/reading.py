@@ -16,6 +16,7 @@ from gradcase.cases.schema import SIDES, Case, Level, LevelName, Mechanism, Meta
 
 DRAFT_MARK = "TODO(gradcase)"
 COLUMN_OWNED = ("torch", "pytorch", "torchvision", "triton", "python")
+_PINS = ("pypi", "conda", "fix_pypi", "fix_conda")
 _GUIDE = "docs/cases.md describes each field."
 
 
@@ -155,11 +156,20 @@ def _level_problems(case: Case, name: LevelName, level: Level) -> Iterator[tuple
 
 
 def _requirement_problems(level: Level) -> Iterator[tuple[str, str]]:
-    for field in ("pypi", "conda", "fix_pypi", "fix_conda", "without", "source"):
+    pinned = set()
+    for field in (*_PINS, "without", "source", "python_part_needs"):
         for requirement in getattr(level, field) or ():
             try:
-                if scripts.requirement_name(requirement) in COLUMN_OWNED:
+                name = scripts.requirement_name(requirement)
+                if field in _PINS:
+                    pinned.add(name)
+                if name in COLUMN_OWNED:
                     yield f".{field}", f"{requirement!r} comes from the column; leave it out"
             except ValueError as error:
                 reason = str(error).splitlines()[0]
                 yield f".{field}", f"{requirement!r} is not a requirement such as 'timm==0.9.2': {reason}"
+    for name in level.python_part:
+        if scripts.normalised(name) not in pinned:
+            yield ".python_part", f"{name!r} must be the bare name of a package under `conda` or `pypi`"
+    if level.python_part_needs and not level.python_part:
+        yield ".python_part_needs", "has no effect without `python_part`; add that, or move these to `pypi`"

@@ -60,6 +60,10 @@ class Requirements(Table, frozen=True):
     conda: Tuple[str, ...] = ()
     without: Tuple[str, ...] = ()
     source: Tuple[str, ...] = ()
+    python_part: Tuple[str, ...] = ()
+    """Packages whose Python files alone will do, on a column that they have no build for."""
+    python_part_needs: Tuple[str, ...] = ()
+    """What those files import, from PyPI."""
 
     def __bool__(self) -> bool:
         return bool(self.pypi or self.conda)
@@ -79,6 +83,8 @@ class Level(Table, frozen=True):
     fix_conda: Optional[Tuple[str, ...]] = None
     without: Tuple[str, ...] = ()
     source: Tuple[str, ...] = ()
+    python_part: Tuple[str, ...] = ()
+    python_part_needs: Tuple[str, ...] = ()
 
     @property
     def signatures(self) -> tuple[Signature, ...]:
@@ -93,7 +99,8 @@ class Level(Table, frozen=True):
         conda = self.fix_conda if side == "fix" and self.fix_conda is not None else self.conda
         if not pypi and not conda:
             return Requirements()
-        return Requirements(*(tuple(sorted(names)) for names in (pypi, conda, self.without, self.source)))
+        lists = (pypi, conda, self.without, self.source, self.python_part, self.python_part_needs)
+        return Requirements(*(tuple(sorted(names)) for names in lists))
 
     def expected(self, torch: str, device: str) -> Rule:
         for rule in self.expect:

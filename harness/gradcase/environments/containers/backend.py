@@ -15,7 +15,7 @@ from gradcase.base.progress import Progress
 from gradcase.environments.containers.engine import Engine, last_lines
 from gradcase.environments.containers.image import Recipe
 from gradcase.environments.local.backend import libraries_name, prefix_name, prefix_variables
-from gradcase.environments.locks.schema import ColumnLock, Overlay
+from gradcase.environments.locks.schema import ColumnLock, CondaPackage, Overlay, PypiPackage
 from gradcase.environments.protocol import Launch, merge_variables
 
 _ENVS = "/opt/gradcase/envs"
@@ -88,7 +88,7 @@ class Container:
         self._flags += ["--workdir", self.visible(Path.cwd()) if Path.cwd() in folders else "/tmp"]
 
     def libraries(self, overlay: Overlay) -> str | None:
-        return f"{_ENVS}/{libraries_name(overlay)}" if overlay.pypi else None
+        return f"{_ENVS}/{libraries_name(overlay)}" if overlay.libraries else None
 
     def launch(
         self, overlay: Overlay | None, variables: Mapping[str, str], writable: Sequence[Path] = ()
@@ -125,7 +125,6 @@ class Container:
 
 
 def _size(column: ColumnLock, overlays: Sequence[Overlay]) -> int:
-    parts: list[ColumnLock | Overlay] = [column, *overlays]
-    return sum(p.size for p in {p for part in parts for p in part.conda}) + sum(
-        p.size for p in {p for part in parts for p in part.pypi}
-    )
+    packages: set[CondaPackage | PypiPackage] = {p for overlay in overlays for p in overlay.libraries}
+    packages.update(column.conda, column.pypi, *(overlay.conda for overlay in overlays))
+    return sum(package.size for package in packages)

@@ -38,7 +38,7 @@ def prefix_name(column: ColumnLock, overlay: Overlay | None = None) -> str:
 
 
 def libraries_name(overlay: Overlay) -> str:
-    return f"libraries-{storage.digest(overlay.python, overlay.pypi, overlay.build_tools)[:12]}"
+    return f"libraries-{storage.digest(overlay.python, overlay.libraries, overlay.build_tools)[:12]}"
 
 
 def _conda_packages(column: ColumnLock, overlay: Overlay | None) -> list[CondaPackage]:
@@ -65,7 +65,7 @@ class LocalBackend:
                     sizes.update({p.sha256: p.size for p in self._missing(_conda_packages(column, overlay))})
                     sizes.update({p.sha256: p.size for p in column.pypi})
                 if overlay and not self.store.has(libraries_name(overlay)):
-                    sizes.update({p.sha256: p.size for p in overlay.pypi})
+                    sizes.update({p.sha256: p.size for p in overlay.libraries})
         return sum(sizes.values())
 
     def prepare(
@@ -104,20 +104,24 @@ class LocalBackend:
 
     def libraries(self, overlay: Overlay, column: ColumnLock) -> Path:
         """`column` lends its Python to packages that are built from source."""
-        largest = sorted(overlay.pypi, key=lambda package: -package.size)
+        largest = sorted(overlay.libraries, key=lambda package: -package.size)
         label = ", ".join(f"{p.name} {p.version}" for p in largest[:3])
         label += f"{', ...' * (len(largest) > 3)} for Python {overlay.python}"
 
         def build(folder: Path) -> None:
-            from gradcase.environments.local import pypi
+            from gradcase.environments.local import pypi, python_parts
 
             python = self.prefix(column) / "bin" / "python" if overlay.build_tools else sys.executable
             destination = ["--python", str(python), "--target", str(folder)]
             destination += ["--python-version", pypi.any_patch_of(overlay.python)]
-            with self._progress.installing(label, sum(p.size for p in overlay.pypi)):
-                pypi.install(overlay.pypi, destination, self.store.uv_packages, overlay.build_tools)
+            whole = [package for package in overlay.pypi if not package.python_part_from]
+            with self._progress.installing(label, sum(p.size for p in overlay.libraries)):
+                if whole:
+                    pypi.install(whole, destination, self.store.uv_packages, overlay.build_tools)
+                python_parts.install(overlay, folder, self.store)
 
-        return self.store.ensure(libraries_name(overlay), label, [], build)
+        conda_files = [package.file for package in overlay.conda_python_parts]
+        return self.store.ensure(libraries_name(overlay), label, conda_files, build)
 
     def _missing(self, packages: Sequence[CondaPackage]) -> list[CondaPackage]:
         return [p for p in packages if not (self.store.conda_packages / unpacked_name(p.file)).is_dir()]
@@ -130,7 +134,7 @@ class LocalEnvironment:
         self.provenance = {"backend": backend.name}
 
     def libraries(self, overlay: Overlay) -> str | None:
-        return str(self._backend.libraries(overlay, self._column)) if overlay.pypi else None
+        return str(self._backend.libraries(overlay, self._column)) if overlay.libraries else None
 
     def launch(
         self, overlay: Overlay | None, variables: Mapping[str, str], writable: Sequence[Path] = ()

@@ -53,6 +53,8 @@ class PypiPackage(Locked, frozen=True):
     sha256: Tuple[str, ...]
     size: int
     from_source: bool = False
+    python_part_from: Optional[str] = None
+    """The older Python whose wheel gives its Python files, and nothing compiled."""
 
 
 class ColumnLock(Locked, frozen=True, dict=True):
@@ -86,6 +88,13 @@ class Overlay(Locked, frozen=True):
     conda: Tuple[CondaPackage, ...] = ()
     pypi: Tuple[PypiPackage, ...] = ()
     build_tools: Tuple[PypiPackage, ...] = ()
+    conda_python_parts: Tuple[CondaPackage, ...] = ()
+    """Builds for another torch, which give their Python files and nothing compiled."""
+
+    @property
+    def libraries(self) -> tuple[PypiPackage | CondaPackage, ...]:
+        """What goes into a folder beside the column, and not into a copy of it."""
+        return (*self.pypi, *self.conda_python_parts)
 
     @property
     def digest(self) -> str:

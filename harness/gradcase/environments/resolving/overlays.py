@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from pathlib import Path
 from typing import Any, Sequence
 
+import msgspec
+from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from gradcase.base import storage
@@ -22,14 +25,63 @@ from gradcase.environments.locks.schema import (
 from gradcase.environments.resolving import solvers
 
 _FIXED_BY_COLUMN = ("python", "pytorch", "libtorch", "torchvision", "numpy")
+_OLDEST_WHEELS = 6  # Python 3.6
 
 
 class OverlaySolver:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._solved: dict[str, tuple[PypiPackage, ...] | solvers.Unsolvable] = {}
+        self._builds: dict[str, CondaPackage] = {}
 
     def solve(self, requirements: Requirements, column: ColumnLock, builder: Path | None = None) -> Overlay:
+        try:
+            return self._solve_whole(requirements, column, builder)
+        except solvers.Unsolvable:
+            if not requirements.python_part:
+                raise
+        return self._solve_with_python_parts(requirements, column, builder)
+
+    def _solve_with_python_parts(
+        self, requirements: Requirements, column: ColumnLock, builder: Path | None
+    ) -> Overlay:
+        names = set(map(scripts.normalised, requirements.python_part))
+        pins = requirements.conda + requirements.pypi
+        parts = {pin for pin in pins if scripts.requirement_name(pin) in names}
+        needed = set(map(scripts.requirement_name, requirements.python_part_needs))
+        rest = Requirements(
+            pypi=(*(pin for pin in requirements.pypi if pin not in parts), *requirements.python_part_needs),
+            conda=tuple(pin for pin in requirements.conda if pin not in parts),
+            without=(
+                *(n for n in requirements.without if scripts.normalised(n) not in needed),
+                *sorted(names),
+            ),
+            source=requirements.source,
+        )
+        overlay = self._solve_whole(rest, column, builder)
+        wheels = [w for pin in requirements.pypi if pin in parts for w in self._any_wheel(pin, column.python)]
+        builds = tuple(self._any_build(pin) for pin in requirements.conda if pin in parts)
+        return msgspec.structs.replace(overlay, pypi=(*overlay.pypi, *wheels), conda_python_parts=builds)
+
+    def _any_build(self, pin: str) -> CondaPackage:
+        if pin not in self._builds:
+            self._builds[pin] = solvers.newest_build(pin, self._store)
+        return self._builds[pin]
+
+    def _any_wheel(self, pin: str, python: str) -> list[PypiPackage]:
+        """For the newest Python, up to `python`, that has one: files for a later one may not parse."""
+        wanted = Requirement(pin)
+        if wanted.marker and not wanted.marker.evaluate({"python_version": python}):
+            return []
+        for minor in range(int(python.partition(".")[2]), _OLDEST_WHEELS - 1, -1):
+            with contextlib.suppress(solvers.Unsolvable):
+                (wheel,) = self._resolve(
+                    [f"{wanted.name}{wanted.specifier}"], f"3.{minor}", dependencies=False
+                )
+                return [msgspec.structs.replace(wheel, python_part_from=f"3.{minor}")]
+        raise solvers.Unsolvable(f"{pin} has no wheel for Python {python} or an older one")
+
+    def _solve_whole(self, requirements: Requirements, column: ColumnLock, builder: Path | None) -> Overlay:
         conda = self._solve_conda(requirements, column) if requirements.conda else ()
         pypi = self._solve_pypi(requirements, column, builder) if requirements.pypi else ()
         builds = any(package.from_source for package in pypi)

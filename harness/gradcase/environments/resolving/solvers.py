@@ -41,7 +41,7 @@ def solve_conda(
         )
         for name, version in machine.items()
     ]
-    gateway = rattler.Gateway(store.root / "packages" / "repodata", client=rattler.Client.default_client())
+    gateway = _gateway(store)
     channels = [registries.conda_channel()]
     subdirs: Any = [CONDA_PLATFORM, "noarch"]
 
@@ -60,6 +60,25 @@ def solve_conda(
     except Exception as error:  # rattler's errors share no base class
         raise registries.download_failure("conda-forge", str(error)) from None
     return tuple(sorted(map(_conda_package, records), key=lambda package: package.name))
+
+
+def newest_build(spec: str, store: Store) -> CondaPackage:
+    """For any Python and torch. The smallest wins among equals, which passes over the CUDA builds."""
+    subdirs: Any = [CONDA_PLATFORM, "noarch"]
+    query = _gateway(store).query([registries.conda_channel()], subdirs, [spec], recursive=False)
+    try:
+        records = [record for found in asyncio.run(query) for record in found]
+    except Exception as error:  # rattler's errors share no base class
+        raise registries.download_failure("conda-forge", str(error)) from None
+    if not records:
+        raise Unsolvable(f"conda-forge has no {spec}")
+    return _conda_package(
+        max(records, key=lambda r: (r.version, r.build_number, -(r.size or 0), r.file_name))
+    )
+
+
+def _gateway(store: Store) -> rattler.Gateway:
+    return rattler.Gateway(store.root / "packages" / "repodata", client=rattler.Client.default_client())
 
 
 def exact(package: CondaPackage) -> str:
@@ -88,6 +107,7 @@ def solve_pypi(
     source: Sequence[str] = (),
     preferred: Mapping[str, str] | None = None,
     builder: Path | None = None,
+    dependencies: bool = True,
 ) -> tuple[PypiPackage, ...]:
     """Only the packages in `source` may be built, by `builder`, so that nobody needs a compiler."""
     files = {
@@ -105,6 +125,7 @@ def solve_pypi(
     arguments += ["--python", str(builder or sys.executable), "--python-version", pypi.any_patch_of(python)]
     arguments += ["--python-platform", pypi.WHEEL_PLATFORM, "--build-constraints", "tools.txt"]
     arguments += ["--only-binary=:all:", *(f"--no-binary={name}" for name in source)]
+    arguments += [] if dependencies else ["--no-deps"]
     with store.using_packages():
         finished = pypi.run_uv(arguments, files, store.uv_packages, result="pylock.toml")
     if "No solution found" in finished.stderr:

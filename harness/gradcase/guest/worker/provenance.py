@@ -9,7 +9,9 @@ import platform
 import re
 import site
 import subprocess
-from typing import Any, Iterable
+from typing import Any, Iterable, Iterator
+
+from gradcase.base.package import PYTHON_PART_MARK
 
 
 class NoDevice(Exception):
@@ -25,19 +27,24 @@ def describe(device: str, distributions: Iterable[str]) -> dict[str, Any]:
     found.update(versions(["torchvision", "numpy"]))
     if device == "cuda":
         found.update(_gpu(torch))
-    return {"provenance": found, "installed": versions(distributions)}
+    installed = {name: package.version for name, package in _installed(distributions)}
+    return {"provenance": found, "installed": installed}
 
 
 def versions(distributions: Iterable[str]) -> dict[str, str]:
-    """Of the copies that come first on sys.path, which are the ones that an import takes."""
-    found = {}
+    return {
+        name: package.version + (" (Python part only)" if package.read_text(PYTHON_PART_MARK) else "")
+        for name, package in _installed(distributions)
+    }
+
+
+def _installed(distributions: Iterable[str]) -> Iterator[tuple[str, importlib.metadata.Distribution]]:
+    """The copies that come first on sys.path, which are the ones that an import takes."""
     for name in distributions:
         # conda-forge calls torch_scatter and its kin pytorch_scatter.
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            found[name] = importlib.metadata.version(
-                re.sub("^pytorch-(?=scatter|sparse|cluster)", "torch_", name)
-            )
-    return found
+            own_name = re.sub("^pytorch-(?=scatter|sparse|cluster)", "torch_", name)
+            yield name, importlib.metadata.distribution(own_name)
 
 
 def _gpu(torch: Any) -> dict[str, str]:

@@ -49,7 +49,7 @@ class OverlayLocker:
         return OverlayLock(storage.FORMAT, requirements, dict(sorted(placements.items())), kept)
 
     def _try_out(self, overlay: Overlay, column: ColumnLock) -> None:
-        if overlay.pypi:
+        if overlay.libraries:
             self._backend.libraries(overlay, self._lenders[column.python])
         if overlay.conda:
             smoke_test(self._backend.prepare(column), overlay, column.id)
@@ -61,6 +61,8 @@ class OverlayLocker:
 
 
 def _why_not(requirements: Requirements, column: ColumnLock) -> str:
+    if requirements.python_part:
+        return f"{requirements} cannot be installed on Python {column.python}, even without compiled files"
     if requirements.conda and column.pypi:
         return (
             f"{', '.join(requirements.conda)} comes from conda-forge, and this column is the official wheel"
