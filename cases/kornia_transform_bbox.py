@@ -1,21 +1,22 @@
 # /// script
-# requires-python = ">=3.11"
-# dependencies = ["torch", "kornia==0.8.3"]
+# requires-python = ">=3.11,<3.13"
+# dependencies = ["torch==2.7.1", "numpy", "kornia==0.8.3"]
 #
 # [tool.gradcase]
 # format = 1
-# title = "transform_bbox silently turns the caller's xywh boxes into corners"
+# title = "kornia's transform_bbox silently turns the caller's xywh boxes into corners"
 # report = "https://github.com/kornia/kornia/issues/4011"
 # upstream_fix = "https://github.com/kornia/kornia/pull/4129"
 # library = "kornia"
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
-# pypi = ["kornia==0.8.3"]
-# fix_pypi = ["kornia==0.9.0"]
-# needs = ["torch.jit.script"]
+# pypi = ["kornia==0.8.3; python_version >= '3.11'", "kornia==0.6.4; python_version < '3.11'"]
+# fix_pypi = ["kornia==0.9.0; python_version >= '3.11'", "kornia==0.6.4; python_version < '3.11'"]
+# needs = ["torch.jit.script", "torch.linalg.solve"]
 # silent = "values"
 # expect = [
+#   { torch = "<1.8", repro = "n/a", fix = "n/a", reason = "kornia imports torch.linalg.solve, which came in torch 1.8" },
 #   { torch = ">=2.16", repro = "n/a", fix = "n/a", reason = "kornia 0.8.3 uses torch.jit.script, which is gone" },
 #   { repro = "bug" },
 # ]
@@ -24,60 +25,103 @@
 # silent = "values"
 # expect = [{ repro = "bug" }]
 # ///
-"""With `mode="xywh"`, `transform_bbox` first turns widths and heights into corners, by assigning to the
-tensor that it was given. The result is right and nothing is raised, but the caller's box (1, 2, 3, 4) has
+"""With `mode="xywh"`, kornia's `transform_bbox` first turns widths and heights into corners, by assigning to
+the tensor that it was given. The result is right and nothing is raised, but the caller's box (1, 2, 3, 4) has
 become (1, 2, 4, 6). Each further call on it returns a larger box.
 
 Fix: upgrade to kornia 0.9.0, which converts a copy. Before that release, pass `boxes.clone()`.
+
+Upstream: in kornia 0.8.3, the writes are at `kornia/geometry/bbox.py`, lines 511 and 512. Clone `boxes`
+before them.
+
+kornia 0.8.3 and 0.9.0 need Python 3.11. On an older Python, the full level runs kornia 0.6.4, which has the
+same writes, and its fix passes a clone.
 """
 
+import importlib.util
+
 import torch
+from torch import nn
 
 BOX, SHIFT, SHIFTED_BOX = [1.0, 2.0, 3.0, 4.0], [10.0, 20.0], [11.0, 22.0, 3.0, 4.0]
 
 
-def shift_once(device, move):
+class ShiftBoxes(nn.Module):
+    def __init__(self, fixed):
+        super().__init__()
+        self.fixed = fixed
+
+    def forward(self, boxes, shift):
+        if self.fixed:
+            boxes = torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], dim=1)
+        else:
+            boxes[:, 2:] = boxes[:, :2] + boxes[:, 2:]
+        near, far = boxes[:, :2] + shift, boxes[:, 2:] + shift
+        return torch.cat([near, far - near], dim=1)
+
+
+def shifting(device, move):
     boxes = torch.tensor([BOX]).to(device)
     shift = torch.tensor(SHIFT).to(device)
     return {"step": lambda: {"result": move(boxes, shift), "argument": boxes}}
 
 
-def repro(device):
+def with_kornia(device, fixed):
+    import kornia
     from kornia.geometry.bbox import transform_bbox
+
+    copies_by_itself = [int(part) for part in kornia.__version__.split(".")[:2]] >= [0, 9]
 
     def move(boxes, shift):
         matrix = torch.eye(3).to(device)
         matrix[:2, 2] = shift
+        if fixed:
+            boxes = boxes if copies_by_itself else boxes.clone()
         return transform_bbox(matrix[None], boxes, mode="xywh", restore_coordinates=True)
 
-    return shift_once(device, move)
+    return shifting(device, move)
+
+
+def repro(device):
+    return with_kornia(device, fixed=False)
+
+
+def fix(device):
+    return with_kornia(device, fixed=True)
 
 
 def reference(device):
-    return {"step": lambda: [torch.tensor([box]).to(device) for box in (SHIFTED_BOX, BOX)]}
-
-
-def move_corners(boxes, shift):
-    boxes[:, 2:] = boxes[:, :2] + boxes[:, 2:]
-    near, far = boxes[:, :2] + shift, boxes[:, 2:] + shift
-    return torch.cat([near, far - near], dim=1)
+    result, argument = (torch.tensor([box]).to(device) for box in (SHIFTED_BOX, BOX))
+    return {"step": lambda: {"result": result, "argument": argument}}
 
 
 def minimal_repro(device):
-    return shift_once(device, move_corners)
+    return shifting(device, ShiftBoxes(fixed=False))
 
 
 def minimal_fix(device):
-    return shift_once(device, lambda boxes, shift: move_corners(boxes.clone(), shift))
+    return shifting(device, ShiftBoxes(fixed=True))
 
 
 minimal_reference = reference
 
 
 if __name__ == "__main__":
-    for variant in (repro, minimal_repro, minimal_fix):
+    build = repro
+    if not importlib.util.find_spec("kornia"):
+        print("The full level needs kornia 0.8.3. This is the minimal level.")
+        build = minimal_repro
+    torch.manual_seed(0)
+    try:
+        found = build("cpu")["step"]()["argument"][0].tolist()
+    except (ImportError, AttributeError) as error:
+        print(f"torch {torch.__version__}: cannot run here: {error}")
+    else:
         torch.manual_seed(0)
-        try:
-            print(variant.__name__, "gives", variant("cpu")["step"]())
-        except RuntimeError as error:
-            print(variant.__name__, "fails:", error)
+        right = reference("cpu")["step"]()["argument"][0].tolist()
+        if found == right:
+            print(f"torch {torch.__version__}: this release does not have the bug ({found} against {right})")
+        else:
+            print(
+                f"torch {torch.__version__}: reproduced: the caller's box is {found}, and should be {right}"
+            )

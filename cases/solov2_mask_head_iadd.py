@@ -1,7 +1,7 @@
 # /// script
 # # detectron2 is not on PyPI, so `uv run` gives the minimal level.
 # requires-python = ">=3.8,<3.10"
-# dependencies = ["torch==1.10.2", "numpy<1.24"]
+# dependencies = ["torch==1.10.2", "numpy<1.24", "setuptools<80"]
 #
 # [tool.gradcase]
 # format = 1

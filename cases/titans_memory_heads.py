@@ -1,20 +1,21 @@
 # /// script
-# dependencies = ["torch", "titans-pytorch==0.5.5"]
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.9.1", "numpy", "titans-pytorch==0.5.5", "tensordict==0.7.2"]
 #
 # [tool.gradcase]
 # format = 1
-# title = "NeuralMemory's heads share one copy of their weights, so no optimizer can step"
+# title = "The heads of NeuralMemory in titans-pytorch share one copy of their weights, so no optimizer can step"
 # report = "https://github.com/lucidrains/titans-pytorch/issues/64"
 # library = "titans-pytorch"
 # mechanism = "overlapping-memory"
 #
 # [tool.gradcase.full]
-# pypi = ["titans-pytorch==0.5.5"]
+# pypi = ["titans-pytorch==0.5.5", "tensordict==0.7.2"]  # the newest tensordict needs torch 2.8
 # without = ["ninja"]
-# needs = ["torch.utils._pytree.is_structseq_instance"]
+# needs = ["torch.nn.attention.flex_attention"]
 # error = { type = "RuntimeError", match = "more than one element of the written-to tensor refers to a single memory location", phase = "forward" }
 # expect = [
-#   { torch = "<2.8", repro = "n/a", fix = "n/a", reason = "titans-pytorch asks for torch 2.8, and its dependency tensordict imports a helper that came then" },
+#   { torch = "<2.5", repro = "n/a", fix = "n/a", reason = "titans-pytorch imports x-transformers, which needs the flex attention that came in torch 2.5" },
 #   { device = "cuda", reason = "moving the module to a GPU gives each head its own copy" },
 #   { repro = "bug" },
 # ]
@@ -24,12 +25,18 @@
 # expect = [{ repro = "bug" }]
 # ///
 """`NeuralMemory` makes the weights of its heads with `einops.repeat`, which returns an expanded view: every
-head points at the same memory. Forward and backward only read it. The optimizer's step has to write a
-different value for each head, and torch refuses. Moving the module to another device makes a real copy, and
-so hides the bug.
+head points at the same memory. Forward and backward only read it. Moving the module to another device makes a
+real copy, and so hides the bug. The optimizer's step has to write a different value for each head, and raises:
+
+    RuntimeError: unsupported operation: more than one element of the written-to tensor refers to a single memory location. Please clone() the tensor before performing the operation.
 
 Fix: clone each expanded parameter before you build the optimizer.
+
+Upstream: in titans-pytorch 0.5.5, the views are made at `titans_pytorch/neural_memory.py`, line 387. Call
+`.clone()` on each result of `repeat` there.
 """
+
+import importlib.util
 
 import torch
 from torch import nn
@@ -37,71 +44,97 @@ from torch import nn
 RATE = 0.1
 
 
-def optimizer_step(weights, loss_of):
+class Heads(nn.Module):
+    def __init__(self, weight, fixed):
+        super().__init__()
+        if fixed:
+            self.weight = nn.Parameter(weight.expand(2, 4, 4).clone())
+        else:
+            self.weight = nn.Parameter(weight.expand(2, 4, 4))
+
+    def forward(self, tokens):
+        return tokens @ self.weight
+
+
+def train(weights, loss_of):
+    optimizer = torch.optim.SGD(weights, lr=RATE)
+
     def step():
-        loss_of().backward()
-        torch.optim.SGD(weights, lr=RATE).step()
-        return weights
+        optimizer.zero_grad()
+        loss = loss_of()
+        loss.backward()
+        optimizer.step()
+        return loss
 
-    return {"leaves": weights, "step": step}
+    return {"step": step}
 
 
-def step_by_hand(weights, loss_of):
+def train_without_writing(weights, loss_of):
     def step():
-        loss_of().backward()
-        return [weight - RATE * weight.grad for weight in weights]
+        for weight in weights:
+            weight.grad = None
+        loss = loss_of()
+        loss.backward()
+        for weight in weights:
+            weight.data = weight.data - RATE * weight.grad
+        return loss
 
-    return {"leaves": weights, "step": step}
+    return {"step": step}
 
 
-def unshare(weights, loss_of):
-    for weight in weights:
-        weight.data = weight.data.clone()
-    return weights, loss_of
-
-
-def neural_memory(device):
+def neural_memory(device, fixed):
     from titans_pytorch import NeuralMemory
 
     memory = NeuralMemory(dim=8, dim_head=4, heads=2, chunk_size=2).to(device)
+    if fixed:
+        for weight in memory.memory_model_parameters:
+            weight.data = weight.data.clone()
     tokens = torch.randn(1, 4, 8).to(device)
     return list(memory.memory_model_parameters), lambda: memory(tokens)[0].square().mean()
 
 
 def repro(device):
-    return optimizer_step(*neural_memory(device))
+    return train(*neural_memory(device, fixed=False))
 
 
 def fix(device):
-    return optimizer_step(*unshare(*neural_memory(device)))
+    return train(*neural_memory(device, fixed=True))
 
 
 def reference(device):
-    return step_by_hand(*neural_memory(device))
+    return train_without_writing(*neural_memory(device, fixed=False))
 
 
-def two_heads(device):
-    weight = nn.Parameter(torch.randn(4, 4).to(device).expand(2, 4, 4))
+def two_heads(device, fixed):
+    heads = Heads(torch.randn(4, 4).to(device), fixed)  # moving the module would copy its weight
     tokens = torch.randn(2, 3, 4).to(device)
-    return [weight], lambda: (tokens @ weight).square().mean()
+    return [heads.weight], lambda: heads(tokens).square().mean()
 
 
 def minimal_repro(device):
-    return optimizer_step(*two_heads(device))
+    return train(*two_heads(device, fixed=False))
 
 
 def minimal_fix(device):
-    return optimizer_step(*unshare(*two_heads(device)))
+    return train(*two_heads(device, fixed=True))
 
 
 def minimal_reference(device):
-    return step_by_hand(*two_heads(device))
+    return train_without_writing(*two_heads(device, fixed=False))
 
 
 if __name__ == "__main__":
-    for variant in (repro, fix):
-        torch.manual_seed(0)
-        try:
-            print(variant.__name__, "gives", variant("cpu")["step"]())
-        except RuntimeError as error:
-            print(variant.__name__, "fails:", error)
+    build = repro
+    if not importlib.util.find_spec("titans_pytorch"):
+        print("The full level needs titans-pytorch 0.5.5. This is the minimal level.")
+        build = minimal_repro
+    torch.manual_seed(0)
+    try:
+        build("cpu")["step"]()
+        print(f"torch {torch.__version__}: this release does not have the bug")
+    except (ImportError, AttributeError) as error:
+        print(f"torch {torch.__version__}: cannot run here: {error}")
+    except RuntimeError as error:
+        if "refers to a single memory location" not in str(error):
+            raise
+        print(f"torch {torch.__version__}: reproduced: {error}")

@@ -1,17 +1,18 @@
 # /// script
-# dependencies = ["torch", "transformers==4.48.3"]
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy", "transformers==4.48.3"]
 #
 # [tool.gradcase]
 # format = 1
-# title = "DeBERTa adds positions onto frozen word embeddings that were made to require grad"
+# title = "DeBERTa in transformers, under LoRA, adds positions onto frozen word embeddings that were made to require grad"
 # report = "https://github.com/huggingface/transformers/pull/35898"
 # upstream_fix = "https://github.com/huggingface/transformers/pull/35898"
 # library = "transformers"
 # mechanism = "leaf"
 #
 # [tool.gradcase.full]
-# pypi = ["transformers==4.48.3"]
-# fix_pypi = ["transformers==4.49.0"]
+# pypi = ["transformers==4.48.3; python_version >= '3.9'", "transformers==4.30.2; python_version < '3.9'"]
+# fix_pypi = ["transformers==4.49.0; python_version >= '3.9'", "transformers==4.30.2; python_version < '3.9'"]
 # without = ["hf-xet"]
 # needs = ["torch.jit.script"]
 # error = { type = "RuntimeError", match = "^a leaf Variable that requires grad is being used in an in-place operation", phase = "forward" }
@@ -26,16 +27,44 @@
 # ///
 """Adapter training, such as LoRA, freezes the word embeddings. Gradient checkpointing then needs
 `enable_input_require_grads()`, which marks the embeddings' output as requiring grad. With nothing trainable
-behind it, that output is a leaf, and DeBERTa adds the position embeddings onto it with `+=`.
+behind it, that output is a leaf, and DeBERTa adds the position embeddings onto it with `+=`. Forward raises:
 
-Fix: upgrade to transformers 4.49.0, which adds out of place.
+    RuntimeError: a leaf Variable that requires grad is being used in an in-place operation.
+
+Fix: upgrade to transformers 4.49.0, which adds out of place. Before that release, give the word embeddings a
+second forward hook that returns a clone of their output.
+
+Upstream: in transformers 4.48.3, the writes are at `transformers/models/deberta/modeling_deberta.py`, lines
+421 and 424. Change `embeddings +=` on both lines to `embeddings = embeddings +`.
+
+Those two releases need Python 3.9. On Python 3.8, the full level runs transformers 4.30.2, which has the same
+writes, and its fix is the hook.
 """
+
+import importlib.util
 
 import torch
 from torch import nn
 
 
-def train(device, encode, positions):
+class Embeddings(nn.Module):
+    def __init__(self, fixed):
+        super().__init__()
+        self.fixed = fixed
+        self.words = nn.Embedding(8, 8).requires_grad_(False)
+        self.words.register_forward_hook(lambda module, inputs, output: output.requires_grad_())
+        self.positions = nn.Parameter(torch.randn(5, 8))
+
+    def forward(self, ids):
+        embedded = self.words(ids)
+        if self.fixed:
+            embedded = embedded + self.positions
+        else:
+            embedded += self.positions
+        return embedded
+
+
+def train(device, encode):
     ids = torch.randint(1, 8, (2, 5)).to(device)
     target = torch.randn(2, 5, 8).to(device)
 
@@ -44,58 +73,67 @@ def train(device, encode, positions):
         loss.backward()
         return loss
 
-    return {"leaves": [positions], "step": step}
+    return {"step": step}
 
 
-def deberta(device, frozen):
+def frozen_deberta():
     from transformers.models.deberta.modeling_deberta import DebertaConfig, DebertaModel
 
     config = DebertaConfig(
         vocab_size=8, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2
     )
-    model = DebertaModel(config).to(device).eval()
-    if frozen:
-        model.get_input_embeddings().requires_grad_(False)
-        model.enable_input_require_grads()
-    return train(device, lambda ids: model(ids)[0], model.embeddings.position_embeddings.weight)
+    model = DebertaModel(config).eval()
+    model.get_input_embeddings().requires_grad_(False)
+    return model
+
+
+def with_input_gradients(device, fixed):
+    import transformers
+
+    adds_in_place = [int(part) for part in transformers.__version__.split(".")[:2]] < [4, 49]
+    model = frozen_deberta().to(device)
+    model.enable_input_require_grads()
+    if fixed:
+        words = model.get_input_embeddings()
+        if adds_in_place:
+            words.register_forward_hook(lambda module, inputs, output: output.clone())
+    return train(device, lambda ids: model(ids)[0])
 
 
 def repro(device):
-    return deberta(device, frozen=True)
+    return with_input_gradients(device, fixed=False)
+
+
+def fix(device):
+    return with_input_gradients(device, fixed=True)
 
 
 def reference(device):
     # DeBERTa's layer norm rounds to single precision, which is too coarse for finite differences.
-    return deberta(device, frozen=False)
-
-
-def embeddings(device, add):
-    words = nn.Embedding(8, 8).to(device).requires_grad_(False)
-    words.register_forward_hook(lambda module, inputs, output: output.requires_grad_())
-    positions = torch.randn(5, 8).to(device).requires_grad_()
-    return train(device, lambda ids: add(words(ids), positions), positions)
+    model = frozen_deberta().to(device)
+    return train(device, lambda ids: model(ids)[0])
 
 
 def minimal_repro(device):
-    def add(embedded, positions):
-        embedded += positions
-        return embedded
-
-    return embeddings(device, add)
+    return train(device, Embeddings(fixed=False).to(device))
 
 
 def minimal_fix(device):
-    def add(embedded, positions):
-        embedded = embedded + positions
-        return embedded
-
-    return embeddings(device, add)
+    return train(device, Embeddings(fixed=True).to(device))
 
 
 if __name__ == "__main__":
-    for variant in (repro, minimal_repro, minimal_fix):
-        torch.manual_seed(0)
-        try:
-            print(variant.__name__, "gives", variant("cpu")["step"]())
-        except RuntimeError as error:
-            print(variant.__name__, "fails:", error)
+    build = repro
+    if not importlib.util.find_spec("transformers"):
+        print("The full level needs transformers 4.48.3. This is the minimal level.")
+        build = minimal_repro
+    torch.manual_seed(0)
+    try:
+        build("cpu")["step"]()
+        print(f"torch {torch.__version__}: this release does not have the bug")
+    except (ImportError, AttributeError) as error:
+        print(f"torch {torch.__version__}: cannot run here: {error}")
+    except RuntimeError as error:
+        if "a leaf Variable that requires grad" not in str(error):
+            raise
+        print(f"torch {torch.__version__}: reproduced: {error}")
