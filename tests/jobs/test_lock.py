@@ -85,8 +85,18 @@ def test_a_conda_package_without_a_build_gives_its_python_files(checkout):
     level = (
         'conda = ["detectron2==0.6"]\n# python_part = ["detectron2"]\n# python_part_needs = ["einops==0.4.1"]'
     )
-    uses = "import einops, detectron2, importlib.util as u; assert not u.find_spec('detectron2._C')"
+    uses = "import einops, pathlib, importlib.util as u"
+    uses += "\nfiles = pathlib.Path(u.find_spec('detectron2').origin).parent"
+    uses += "\nassert (files / 'engine/train_loop.py').exists() and not list(files.rglob('*.so'))"
     assert locked_versions(checkout, level, uses, "1.10") == {"detectron2": "0.6 (Python part only)"}
+
+
+def test_a_python_part_of_a_pure_conda_package_is_refused(checkout):
+    level = 'conda = ["einops==0.4.1"]\n# python_part = ["einops"]'
+    write_case(checkout / "cases", "pure", level=level)
+    finished = gradcase("lock", "pure", "--torch", "2.2", "--device", "cpu", cwd=checkout)
+    assert finished.returncode == 2
+    assert "List it under `pypi`" in finished.stderr
 
 
 @pytest.mark.parametrize(("torch", "version"), [("1.10", "0.9.0"), ("1.13", "0.9.0 (Python part only)")])

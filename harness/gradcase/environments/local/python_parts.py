@@ -7,8 +7,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import msgspec
-
 from gradcase.base.errors import InputError
 from gradcase.base.package import PYTHON_PART_MARK
 from gradcase.environments.local import pypi
@@ -42,10 +40,13 @@ def copy_python_files(site_packages: Path, folder: Path) -> None:
 def _unpack(build: CondaPackage, prefix: Path, store: Store) -> Path:
     from gradcase.environments.local import conda  # slow to import, and most overlays do without
 
-    # The prefix has no Python to place a noarch package's files for.
-    as_it_is = msgspec.structs.replace(build, noarch_python=False)
-    conda.install([as_it_is], prefix, store.conda_packages, lambda size: None)
-    for site_packages in (*prefix.glob("lib/python*/site-packages"), *prefix.glob("site-packages")):
+    if build.noarch_python:
+        raise InputError(
+            f"conda-forge's {build.name} {build.version} is pure Python, which `python_part` is not for.",
+            "List it under `pypi`, or take it out of `python_part`.",
+        )
+    conda.install([build], prefix, store.conda_packages, lambda size: None)
+    for site_packages in prefix.glob("lib/python*/site-packages"):
         return site_packages
     raise InputError(
         f"conda-forge's {build.name} {build.version} holds no Python package.",
