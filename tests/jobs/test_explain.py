@@ -51,7 +51,8 @@ def test_the_answer_comes_last_and_names_three_lines(tmp_path):
         "needed train.py:6 y.sum().backward()",
         "fix Write it out of place: y = y + 1",
     ]
-    assert "(gradcase show " in lines[6]
+    assert "another name" in lines[6] and "gradcase fix" in lines[7]
+    assert "(gradcase show " in lines[8]
 
 
 def test_the_script_runs_as_under_python(tmp_path):

@@ -17,7 +17,8 @@ DDP_FILE = os.path.join("torch", "nn", "parallel", "distributed.py")
 BACKWARD_HOOK = getattr(torch.utils.hooks, "BackwardHook", None)
 HOOK_FUNCTION = "BackwardHookFunction"
 HOOK_WRAPPERS = ("setup_input_hook", "setup_output_hook")
-_BOOKKEEPING = frozenset(vars(torch.nn.Module()))
+# Up to torch 1.10 BatchNorm replaces its counter, and DDP's own list of buffers may keep the old one.
+_BOOKKEEPING = frozenset((*vars(torch.nn.Module()), "modules_buffers"))
 
 
 def is_module(thing: object) -> bool:
