@@ -108,7 +108,7 @@ def test_a_file_that_changed_meanwhile_is_not_written(tmp_path):
 def test_mmsegmentation_is_never_edited_and_gets_its_one_line_patch(tmp_path):
     train = """\
         import sys, torch, unittest.mock
-        sys.modules["mmcv._ext"] = unittest.mock.MagicMock()
+        sys.modules["mmcv._ext"] = sys.modules["yapf.yapflib.yapf_api"] = unittest.mock.MagicMock()
         from mmseg.models.decode_heads import UPerHead
         head = UPerHead((1, 2), in_channels=[4] * 3, in_index=[0, 1, 2], channels=8, num_classes=2)
         output = head([torch.randn(2, 4, size, size) for size in (8, 4, 2)])

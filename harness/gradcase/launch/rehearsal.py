@@ -24,7 +24,11 @@ from gradcase.launch.program import Program
 from gradcase.launch.script import Instrument, Log, run_script, traced_session
 
 Patched = Mapping[Path, bytes]
-_VARIABLES = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
+_VARIABLES = {
+    "PYTHONHASHSEED": "0",
+    "PYTHONUNBUFFERED": "1",
+    "TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT": "0",  # torch 1.x often waits ten seconds at exit for its own thread
+}
 
 
 class Process(msgspec.Struct, frozen=True):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import sys
+import time
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
@@ -53,6 +55,9 @@ def solve_conda(
             channels, specs, gateway, subdirs, locked_packages=locked, virtual_packages=virtual
         )
 
+    # A failed solve exits at once, and Python can crash if rattler's thread has not finished by then.
+    atexit.unregister(time.sleep)
+    atexit.register(time.sleep, 0.2)
     try:
         records = asyncio.run(solve())
     except rattler.exceptions.SolverError as error:

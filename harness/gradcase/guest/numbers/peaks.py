@@ -38,7 +38,8 @@ def peaks(run: Callable[[], object], device: str, *, autograd: bool = True) -> d
         gc.disable()  # when it runs depends on all that ran before
         patches.callback(gc.enable)
         allocations.start()
-        with contextlib.suppress(Exception, _ForwardEnded), torch.set_grad_enabled(autograd):
+        # Whatever the step raises has been judged in another run.
+        with contextlib.suppress(BaseException), torch.set_grad_enabled(autograd):
             run()
             finished = True
         seen, began_backward = allocations.stop(device)

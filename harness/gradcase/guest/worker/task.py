@@ -120,7 +120,7 @@ def _measure(task: dict[str, Any], module: types.ModuleType) -> dict[str, int]:
     def measured(autograd: bool) -> dict[str, int]:
         try:
             scenario = Scenario(getattr(module, task["function"]), task["device"], task["seed"])
-        except Exception:  # the bug is in the set-up
+        except BaseException:  # the bug is in the set-up
             return {}
         return peaks(scenario.step, task["device"], autograd=autograd)
 
