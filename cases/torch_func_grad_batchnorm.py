@@ -55,7 +55,11 @@ def build(device, fixed):
     model = nn.Sequential(nn.Linear(3, 2), norm, nn.Tanh()).to(device)
     x = torch.randn(4, 3).to(device)
     gradient = func_grad(lambda x: model(x).sum())
-    return {"step": lambda: gradient(x)}
+
+    def check():
+        assert norm.running_mean is None or norm.num_batches_tracked == 1, "statistics without their count"
+
+    return {"step": lambda: gradient(x), "check": check}
 
 
 def repro(device):

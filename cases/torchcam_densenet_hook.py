@@ -70,7 +70,10 @@ def reference(device):
     def class_map(label):
         features = model.features(image)
         score = model.classifier(features.relu().mean(dim=(2, 3)))[0, label]
-        weights = torch.autograd.grad(score, features)[0].mean(dim=(2, 3), keepdim=True)
+        features.retain_grad()
+        model.zero_grad()
+        score.backward()
+        weights = features.grad.mean(dim=(2, 3), keepdim=True)
         return (weights * features.relu()).sum(dim=(0, 1)).relu()
 
     return {"step": lambda: [class_map(label) for label in (0, 1)]}
@@ -117,8 +120,14 @@ def minimal_fix(device):
 
 def minimal_reference(device):
     model = Classifier().to(device)
-    x = torch.randn(2, 4).to(device)
-    return {"step": lambda: 2 * model.features(x).relu()}
+    x = torch.randn(2, 4).to(device).requires_grad_()
+
+    def step():
+        active = model.features(x).relu()
+        active.square().sum().backward()
+        return 2 * active
+
+    return {"step": step}
 
 
 if __name__ == "__main__":

@@ -79,11 +79,23 @@ CASES = {
         "wrong",
         "step 1: `x` is off",
     ),
+    "fix_cannot_take_a_second_step": (
+        {"fix": "y = y + x + 0 * (1 // (x.grad is None))"},
+        "bug",
+        "error",
+        "step 2 raised ZeroDivisionError",
+    ),
+    "reference_without_gradients": (
+        {"tail": REFERENCE.replace("loss.backward()", "").replace('"leaves": [x], ', "")},
+        "bug",
+        "ok",
+        None,
+    ),
     "missing_api": ({"level": 'needs = ["torch.func.grad"]', "expect": NOT_APPLICABLE}, "n/a", "n/a", "API"),
     "declared_na_still_runs": ({"expect": NOT_APPLICABLE}, "bug", "ok", None),
     "off_device": ({"fix": "return torch.zeros((), device='meta')"}, "bug", "error", "is on meta"),
 }
-AS_DECLARED = {"right", "silent", "silent_values", "missing_api"}
+AS_DECLARED = {"right", "silent", "silent_values", "missing_api", "reference_without_gradients"}
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +125,12 @@ def test_each_cell_names_its_proof(finished):
     proofs = {key[0]: cell["details"]["fix"].get("proof") for key, cell in cells_of(finished).items()}
     assert (proofs["right"], proofs["silent_values"]) == ("reference-run", "reference")
     assert (proofs["fix_with_data"], proofs["silent"]) == ("reference-run", "finite-differences")
+
+
+def test_a_reference_that_leaves_out_a_gradient_says_so(finished):
+    limits = {key[0]: cell["details"]["fix"].get("limits") for key, cell in cells_of(finished).items()}
+    assert limits["silent_values"] is None
+    assert "not the gradient of `x`" in limits["reference_without_gradients"][-1]
 
 
 def test_a_failure_of_the_tracer_shows_in_the_cell_and_leaves_the_verdict(tmp_path):

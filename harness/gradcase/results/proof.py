@@ -41,7 +41,9 @@ def prove(case: Case, level: LevelName, side: Side, seen: Mapping[Side, Evidence
     mine, faulty = seen[side], seen["repro"]
     own = _finished(mine.own, "the proof")
     if case.function(level, "reference"):
-        return _by_own_reference(own, _finished(mine.right, "the reference"), faulty.own)
+        right = _finished(mine.right, "the reference")
+        proof = _by_own_reference(own, right, faulty.own)
+        return proof._replace(limits=[*proof.limits, *_gradients_left_out(own.record, right.record)])
     if any(
         entry.sketch and entry.what == RESULT and _has_nan(entry.sketch.extremes)
         for entry in own.record.entries
@@ -138,6 +140,16 @@ def _by_own_reference(own: Recording, right: Recording, faulty: Recording | None
     return proof._replace(
         limits=["the results and gradients of one step, since the reference keeps no state"]
     )
+
+
+def _gradients_left_out(found: Record, right: Record) -> list[str]:
+    ours, theirs = ({e.tensor for e in r.entries if e.what == GRADIENT and e.sketch} for r in (found, right))
+    compared = set(map(Comparison(found, right, _OWN_REFERENCE).pairs.get, theirs))
+    names = [found.tensors[index].name for index in sorted(ours) if index not in compared]
+    others = f" and {len(names) - 1} more" * (len(names) > 1)
+    return [
+        f"not the gradient of `{name}`{others}, which the reference does not compute" for name in names[:1]
+    ]
 
 
 def _describes_one_step(found: Record, right: Record) -> bool:
