@@ -67,7 +67,8 @@ def train_with_hook(model, hooked, x):
         seen["gradient"] = output_gradients[0]
 
     def keep_output(module, inputs, output):
-        output.retain_grad()
+        if output.requires_grad:
+            output.retain_grad()
         seen["output"] = output
 
     hooked.register_full_backward_hook(keep_gradient)
