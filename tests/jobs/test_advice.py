@@ -8,7 +8,8 @@ from support.faulty_scripts import SCRIPTS
 from gradcase.base.progress import SILENT
 from gradcase.environments.choice import Choice
 from gradcase.guest.rehearsal.settings import Extent, Meaning
-from gradcase.jobs.fixing.reference import Reference
+from gradcase.jobs.fixing.reference import PATIENCE, Reference
+from gradcase.launch.confinement.runs import Confinement
 from gradcase.launch.program import Program, environment_for
 from gradcase.launch.rehearsal import Theatre
 
@@ -31,11 +32,13 @@ def traced(request, tmp_path, monkeypatch):
     monkeypatch.chdir(work)
     (work / "train.py").write_text(SCRIPTS[request.param].faulty)
     program = Program("train.py", [], is_module=False)
-    theatre = Theatre(
-        program, *environment_for(program, [], Choice(torch="1.10"), SILENT), "cpu", tmp_path / "stage"
-    )
-    (tmp_path / "stage").mkdir()
-    return work / "train.py", theatre, theatre.rehearse("trace", {}, Extent(0, 4, seconds=0), Meaning(), None)
+    with Confinement(program, choice := Choice(torch="1.10"), SILENT) as confinement:
+        theatre = Theatre(confinement, *environment_for(program, [], choice, SILENT), "cpu")
+        yield (
+            work / "train.py",
+            theatre,
+            theatre.rehearse("trace", {}, Extent(0, 4, seconds=0), Meaning(), PATIENCE),
+        )
 
 
 @pytest.mark.parametrize("traced", REWRITTEN, indirect=True)

@@ -99,7 +99,7 @@ def test_a_helper_with_many_callers_in_a_package(tmp_path):
 def test_a_file_that_changed_meanwhile_is_not_written(tmp_path):
     path = tmp_path / "train.py"
     path.write_text(f"{BUG}import os\nos.system('echo >> {path}')\n")
-    finished = gradcase("fix", "--torch", "1.10", "--write", "train.py", cwd=tmp_path)
+    finished = gradcase("fix", "--torch", "1.10", "--write", "--unconfined", "train.py", cwd=tmp_path)
     assert finished.returncode == 2
     assert "changed while the patch was being verified" in finished.stderr
     assert "y += 1" in path.read_text()

@@ -5,11 +5,10 @@ import json
 import shutil
 import signal
 import subprocess
-import time
 
 import psutil
 import pytest
-from support import GRADCASE, gradcase, variables, write_case
+from support import GRADCASE, gradcase, has_ended, variables, wait_for, write_case
 
 from gradcase.environments.local.store import MARKER
 from gradcase.results import files
@@ -28,23 +27,8 @@ def start(*words, cwd, env=None):
     return subprocess.Popen(command, cwd=cwd, env=variables(env), preexec_fn=heed_ctrl_c, **pipes)
 
 
-def wait_for(condition):
-    for _ in range(12000):
-        if condition():
-            return
-        time.sleep(0.01)
-    raise AssertionError("it never happened")
-
-
 def recorded(checkout):
     return {cell["case"] for cell in json.loads((checkout / "results/1.10.2-cpu.json").read_text())["cells"]}
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

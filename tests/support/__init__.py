@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -42,6 +44,21 @@ def gradcase(*words, cwd=ROOT, env=None, **options):
 
 def variables(extra=None):
     return {**os.environ, **{name: str(value) for name, value in (extra or {}).items()}}
+
+
+def wait_for(condition):
+    for _ in range(12000):
+        if condition():
+            return
+        time.sleep(0.01)
+    raise AssertionError("it never happened")
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def cells_of(finished):

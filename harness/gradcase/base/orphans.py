@@ -1,4 +1,4 @@
-"""No process outlives its run. Host and worker both use this; it needs Linux to be thorough."""
+"""No process outlives its run. Host, warden and worker use this; it needs Linux to be thorough."""
 
 from __future__ import annotations
 
@@ -23,15 +23,31 @@ def adopt_orphans() -> None:
 
 def kill_descendants(session: int) -> None:
     """After `adopt_orphans`, this process inherits each orphan, even one that has left the session."""
+    if sys.platform == "win32":
+        import subprocess
+
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(session)], capture_output=True)
+        return
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(session, signal.SIGKILL)
-    while children := _children():
+    while children := _children("self"):
         for child in children:
             os.kill(child, signal.SIGKILL)
         for child in children:
             os.waitpid(child, 0)
 
 
-def _children() -> list[int]:
-    listings = Path("/proc/self/task").glob("*/children")
-    return [int(child) for listing in listings for child in listing.read_text().split()]
+def descendants() -> list[int]:
+    found = _children("self")
+    for process in found:
+        found += _children(process)
+    return found
+
+
+def _children(process: int | str) -> list[int]:
+    found: list[int] = []
+    with contextlib.suppress(OSError):  # the process, or below one of its threads, has ended
+        for thread in os.listdir(f"/proc/{process}/task"):
+            with contextlib.suppress(OSError):
+                found += map(int, Path(f"/proc/{process}/task/{thread}/children").read_text().split())
+    return found

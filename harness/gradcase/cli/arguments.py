@@ -58,9 +58,21 @@ def add_releases(parser: argparse.ArgumentParser, default_releases: str) -> None
     )
 
 
+def add_confinement(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-network", action="store_true", help="let the script reach the network and local servers"
+    )
+    parser.add_argument(
+        "--unconfined",
+        action="store_true",
+        help="run the script in a copy of the project, free to write elsewhere and to reach any server",
+    )
+
+
 def add_trial(parser: argparse.ArgumentParser, default_releases: str) -> None:
     add_releases(parser, default_releases)
     add_requirements(parser)
+    add_confinement(parser)
     parser.add_argument(
         "--timeout",
         type=positive,

@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--steps", type=arguments.positive, metavar="N", help="compare N backward passes (default: a few)"
     )
     parser.add_argument("--write", action="store_true", help="apply the patch, only if it is verified")
+    arguments.add_confinement(parser)
     arguments.add_json(parser)
     arguments.add_program(parser)
 

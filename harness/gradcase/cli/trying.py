@@ -43,7 +43,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--steps", type=arguments.positive, metavar="N", help="stop after N backward passes")
     parser.add_argument(
-        "--apart", action="store_true", help="keep the files that each run writes apart from yours"
+        "--apart", action="store_true", default=True, help="keep each run's files apart from yours (default)"
+    )
+    parser.add_argument(
+        "--no-apart", dest="apart", action="store_false", help="let each run write over your real files"
     )
     parser.add_argument("--markdown", action="store_true", help="print a report to paste upstream")
     arguments.add_json(parser)
@@ -64,6 +67,12 @@ def run(
         raise InputError("--json and --markdown both want standard output.", "Choose one.")
     if options["tolerance"] and not options["compare"]:
         raise InputError("--tolerance is for the numbers, which are not compared.", "Add --compare.")
+    if not options["apart"] and (options["compare"] or options["backend"] == "docker"):
+        other = "--compare" if options["compare"] else "--backend docker"
+        raise InputError(
+            f"{other} always keeps the runs apart from your files.",
+            "Drop --no-apart; try names the folder that holds what each run wrote.",
+        )
     choice = Choice(**{name: options.pop(name) for name in Choice._fields if name in options})
     request = Request(read_program(words, is_module, "try"), requirements, choice, timeout, **options)
     meter = Meter(ask=not yes)
@@ -79,9 +88,10 @@ def run(
     sys.stdout.flush()
     meter.notice(f"Each run's output is in {trial.logs}", "dim")
     if kept := [run.files for run in trial.runs if run.files]:
-        meter.notice(
-            f"Your files are unchanged. Those that the runs wrote are in {', '.join(map(str, kept))}"
-        )
+        unchanged = "" if choice.unconfined else "Your files are unchanged. "
+        meter.notice(f"{unchanged}The files that the runs wrote are in {', '.join(map(str, kept))}")
+    elif not request.apart:
+        meter.notice(f"The runs took place in {Path.cwd()}, and what they wrote is where the script put it.")
     if any(run.outcome == "setup-failed" for run in trial.runs):
         return SETUP_FAILED
     return FOUND if any(run.is_bad for run in trial.runs) else UNDECIDED * trial.is_undecided
@@ -105,7 +115,9 @@ def _command(trial: Trial, request: Request) -> str:
         "--compare": request.compare,
         "--tolerance": request.tolerance,
         "--steps": request.steps,
-        "--apart": request.apart,
+        "--no-apart": not request.apart,
+        "--allow-network": choice.allow_network,
+        "--unconfined": choice.unconfined,
         "--timeout": request.timeout != arguments.DEFAULT_TIMEOUT and request.timeout,
         "--device": choice.device == "cuda" and "cuda",
         "--backend": choice.backend == "docker" and "docker",

@@ -19,6 +19,8 @@ class Choice(NamedTuple):
     device: Device = "cpu"
     build: Device | None = None
     prune: bool = False
+    allow_network: bool = False
+    unconfined: bool = False
 
     @property
     def locked_build(self) -> Device:
@@ -45,7 +47,7 @@ class Choice(NamedTuple):
         if self.backend == "docker":
             from gradcase.environments.containers.backend import DockerBackend
 
-            return DockerBackend(find_workspace().docker, self.device, progress)
+            return DockerBackend(find_workspace().docker, self.device, self.allow_network, progress)
         from gradcase.environments.local.backend import LocalBackend
         from gradcase.environments.local.store import Store
 

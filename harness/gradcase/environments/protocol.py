@@ -16,6 +16,8 @@ class Launch(NamedTuple):
     variables: dict[str, str]
     stop_command: Sequence[str] = ()
     """Ends what killing `command` would leave running."""
+    ends_with_input: bool = False
+    """Closing its standard input makes it end all that it has started."""
 
 
 def merge_variables(

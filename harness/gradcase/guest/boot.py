@@ -1,4 +1,4 @@
-"""Loads gradcase into an environment that has not installed it. Run as a script, it starts the worker."""
+"""Loads gradcase into an environment that has not installed it. As a script, it is a worker or a warden."""
 
 import importlib.machinery
 import importlib.util
@@ -35,6 +35,11 @@ def load_package() -> None:
 if __name__ == "__main__":
     sys.path = [entry for entry in sys.path if entry != os.path.dirname(os.path.realpath(__file__))]
     load_package()
-    from gradcase.guest.worker import server
+    if sys.argv[1] == "warden":
+        from gradcase.guest.warden.main import main
 
-    server.main(sys.argv[1:])
+        main(sys.argv[2:])
+    else:
+        from gradcase.guest.worker import server
+
+        server.main(sys.argv[1:])

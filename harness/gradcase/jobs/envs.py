@@ -8,7 +8,7 @@ import shutil
 from gradcase.base.errors import InputError, suggest
 from gradcase.base.progress import Progress
 from gradcase.base.workspace import cache_directory
-from gradcase.environments.local.store import Marker, Store
+from gradcase.environments.local.store import Marker, Store, tools_store
 
 
 def installed() -> dict[str, Marker | None]:
@@ -34,6 +34,8 @@ def remove(words: list[str], progress: Progress) -> None:
         progress.notice(f"Removed {name}" if store.remove(name) else f"Kept {name}: another run is using it")
     store.sweep_packages()
     if "all" in words:
+        for name in (tools := tools_store()).names():
+            tools.remove(name)
         for folder in ("cells", "sources", "resolved", "tries", "slurm", "packages/repodata"):
             shutil.rmtree(store.root / folder, ignore_errors=True)
 

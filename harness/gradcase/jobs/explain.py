@@ -10,7 +10,7 @@ from gradcase.base.workspace import library_root
 from gradcase.environments.choice import Choice
 from gradcase.guest.tracer.findings import Finding
 from gradcase.launch.program import Program, environment_for
-from gradcase.launch.script import Instrument, Terminal, run_script, traced_session
+from gradcase.launch.script import Instrument, Terminal, run_in_terminal, traced_session
 from gradcase.matching.ranking import Match, corpus_matcher
 from gradcase.results.acceptance import read_acceptance
 from gradcase.results.explanation import Explanation
@@ -31,7 +31,7 @@ def explain(
     environment, overlay = environment_for(program, requirements, choice, progress)
     tracer = Instrument("gradcase.guest.tracer.in_script", {"content_checks": content_checks, "steps": steps})
     device = "cpu" if hide_gpus else None
-    ending = run_script(environment, overlay, program.words(environment), tracer, output, device)
+    ending = run_in_terminal(environment, overlay, program.words(environment), tracer, output, device)
     session = traced_session(ending, environment.on_host)
     acceptance.apply(session)
     matches = _nearest_cases([*session.findings, *session.warnings])

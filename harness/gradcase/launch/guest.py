@@ -46,15 +46,15 @@ class Guest:
             return status - 128
         return -status if status < 0 else None
 
-    @property
-    def may_be_engines_failure(self) -> bool:
-        return bool(self._launch.stop_command) and self.process.returncode == 125
-
     def stop(self) -> None:
         """Ends the guest, its container and, unless it is in the foreground, its process group."""
         if self._stopped:
             return
         self._stopped = True
+        if self._launch.ends_with_input and self.process.stdin:
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                self.process.stdin.close()
+                self.process.wait(30)
         if self._launch.stop_command:
             subprocess.run(self._launch.stop_command, capture_output=True)
         elif os.name == "nt":  # a virtual environment's python.exe only starts the real one

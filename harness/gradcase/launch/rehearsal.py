@@ -1,10 +1,8 @@
-"""Runs of a user's script, patched or not, each in a fresh copy of the user's folders."""
+"""Runs of a user's script, patched or not, each confined and from the same untouched files."""
 
 from __future__ import annotations
 
-import shutil
 import sys
-import tempfile
 from pathlib import Path
 from typing import List, NamedTuple, Optional, Tuple
 
@@ -17,16 +15,22 @@ from gradcase.guest.numbers.record import Record
 from gradcase.guest.rehearsal.settings import Extent, Meaning
 from gradcase.guest.tracer.findings import Finding
 from gradcase.guest.tracer.session import Session
+from gradcase.guest.warden.orders import End, Limits
+from gradcase.launch.confinement.room import Patched, Room
+from gradcase.launch.confinement.runs import Confinement, Log
 from gradcase.launch.forked import ForkedScript
 from gradcase.launch.observations import Failure
-from gradcase.launch.program import Program
-from gradcase.launch.script import Instrument, Log, run_script, traced_session
-from gradcase.launch.staging import Patched, Staging
+from gradcase.launch.script import Ending, Instrument, traced_session
 
 _VARIABLES = {
     "PYTHONHASHSEED": "0",
     "PYTHONUNBUFFERED": "1",
     "TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT": "0",  # torch 1.x often waits ten seconds at exit for its own thread
+}
+_STOPPED: dict[str | None, str] = {
+    "time": "it ran out of time",
+    "idle": "it was stopped, since it only waited",
+    "busy": "it was stopped, since it went on and on without a backward pass",
 }
 
 
@@ -56,6 +60,14 @@ class Rehearsal(NamedTuple):
     failure: str | None
     printed: str
     complaints: str
+    end: End
+    blocked: str | None
+    """How the confinement made it fail, if it did."""
+
+    @property
+    def has_stalled(self) -> bool:
+        """Its backward passes had ceased, and it did not end."""
+        return self.end.stopped_for in ("idle", "busy")
 
     @property
     def mendable(self) -> list[Finding]:
@@ -69,84 +81,82 @@ class Rehearsal(NamedTuple):
 
 class Theatre:
     def __init__(
-        self,
-        program: Program,
-        environment: Environment,
-        overlay: Overlay | None,
-        device: str | None,
-        scratch: Path,
+        self, confinement: Confinement, environment: Environment, overlay: Overlay | None, device: str | None
     ) -> None:
-        self._program, self._environment, self._overlay = program, environment, overlay
-        self._device, self._scratch = device, scratch.resolve()
+        self._confinement, self._environment = confinement, environment
+        self._overlay, self._device = overlay, device
         self.forks = False
         self._forked: ForkedScript | None = None
-        self._stage = self._scratch / "forked"
 
-    def __enter__(self) -> Theatre:
+    def prepare_to_fork(self, patchable: list[Path]) -> None:
         """The import of torch for the forked runs goes on beside the first run."""
         if sys.platform == "linux":  # on macOS, a fork after the import of torch may crash
-            self._stage.mkdir()
-            words = self._staging(self._stage / "run").program.words(self._environment)
             self._forked = ForkedScript(
-                self._environment, self._overlay, words, _VARIABLES, self._device, self._stage
+                self._confinement, self._environment, self._overlay, patchable, _VARIABLES, self._device
             )
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        if self._forked:
-            self._forked.close()
 
     def fork_from_now_on(self) -> None:
         """For a script that would not notice that torch was imported ahead of it."""
         self.forks = self._forked is not None
 
     def rehearse(
-        self, role: str, patched: Patched, extent: Extent, meaning: Meaning, timeout: float | None
+        self, role: str, patched: Patched, extent: Extent, meaning: Meaning, limits: Limits
     ) -> Rehearsal:
         """Runs that fork must come one at a time."""
-        root = self._stage / "run" if self.forks else Path(tempfile.mkdtemp(dir=self._scratch))
-        root.mkdir(exist_ok=True)
-        try:
-            return self._rehearse(root, role, patched, extent, meaning, timeout)
-        finally:
-            shutil.rmtree(root, ignore_errors=True)
 
-    def _staging(self, root: Path) -> Staging:
-        return Staging(self._program, self._environment, root, self._scratch)
+        def settings(room: Room) -> tuple[Instrument, Log]:
+            options = {
+                "role": role,
+                "surroundings": room.surroundings(),
+                "extent": extent,
+                "meaning": meaning,
+            }
+            instrument = Instrument("gradcase.guest.rehearsal.instrument", options, _VARIABLES)
+            return instrument, Log(room.shared / "output", limits, room.shared / "errors")
 
-    def _rehearse(
-        self, root: Path, role: str, patched: Patched, extent: Extent, meaning: Meaning, timeout: float | None
-    ) -> Rehearsal:
-        staging = self._staging(root)
-        stage, words, on_host = (
-            staging.build(patched),
-            staging.program.words(self._environment),
-            staging.on_host,
-        )
-        options = {"role": role, "stage": stage, "extent": extent, "meaning": meaning}
-        instrument = Instrument("gradcase.guest.rehearsal.instrument", options, _VARIABLES)
-        log = Log(root / "output", timeout, root / "errors")
-        ending = self._forked.run(instrument, log) if self._forked and self.forks else None
-        ending = ending or run_script(
-            self._environment, self._overlay, words, instrument, log, self._device, [root]
-        )
-
-        processes = msgspec.convert(ending.values("rehearsed"), List[Process])
-        # A launcher or a data loader imports torch too, and runs no backward pass.
-        processes = sorted(
-            [each for each in processes if each.passes] or processes[-1:], key=lambda each: each.rank
-        )
-        processes = [
-            msgspec.structs.replace(
-                each, leaf_writes=[(Place(on_host(p.file), p.line), m) for p, m in each.leaf_writes]
+        if self.forks and (forked := self._forked_for(patched)):
+            with self._confinement.needing_space():
+                forked.room.patch(patched)
+            ending = forked.run(*settings(forked.room))
+            rehearsal = ending and _read(ending, forked.room)
+            if not forked.is_fresh:  # a script that writes needs a new room for each run
+                self.forks = False
+                forked.close()
+            if rehearsal:
+                return rehearsal
+        with self._confinement.room(self._environment, patched) as room:
+            words = room.program.words(room)
+            return _read(
+                self._confinement.run(room, self._overlay, words, *settings(room), self._device), room
             )
-            for each in processes
-        ]
-        errors = [str(msgspec.convert(error, Failure)) for error in ending.values("error")]
-        ended = "it ran out of time" if ending.status is None else f"it exited with status {ending.status}"
-        failure = None if ending.status == 0 else errors[0] if errors else ended
-        printed, complaints = (
-            (root / name).read_text("utf-8", "replace").replace(staging.tree, "")
-            for name in ("output", "errors")
+
+    def _forked_for(self, patched: Patched) -> ForkedScript | None:
+        assert self._forked
+        if patched.keys() - (patchable := self._forked.room.booking.patchable):
+            self._forked.close()
+            self.prepare_to_fork(list({*patchable, *patched}))
+        self.forks = self._forked.wait_until_ready()
+        return self._forked if self.forks else None
+
+
+def _read(ending: Ending, room: Room) -> Rehearsal:
+    assert ending.end
+    processes = msgspec.convert(ending.values("rehearsed"), List[Process])
+    # A launcher or a data loader imports torch too, and runs no backward pass.
+    processes = sorted(
+        [each for each in processes if each.passes] or processes[-1:], key=lambda each: each.rank
+    )
+    processes = [
+        msgspec.structs.replace(
+            each, leaf_writes=[(Place(room.on_host(p.file), p.line), m) for p, m in each.leaf_writes]
         )
-        return Rehearsal(processes, traced_session(ending, on_host), failure, printed, complaints)
+        for each in processes
+    ]
+    errors = [room.real_paths(str(msgspec.convert(error, Failure))) for error in ending.values("error")]
+    ended = _STOPPED.get(ending.end.stopped_for, f"it exited with status {ending.status}")
+    failure = None if ending.status == 0 else ending.blocked or (errors[0] if errors else ended)
+    printed, complaints = (
+        room.real_paths((room.shared / name).read_text("utf-8", "replace")) for name in ("output", "errors")
+    )
+    session = traced_session(ending, room.on_host)
+    return Rehearsal(processes, session, failure, printed, complaints, ending.end, ending.blocked)

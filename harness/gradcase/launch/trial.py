@@ -1,28 +1,29 @@
-"""One run of a user's program for `try`: in the working directory, or in a copy of it."""
+"""One run of a user's program for `try`."""
 
 from __future__ import annotations
 
+import contextlib
 import shutil
-import tempfile
 from pathlib import Path
-from typing import List, NamedTuple, Optional, Sequence
+from typing import Any, Iterator, List, NamedTuple, Optional, Sequence
 
 import msgspec
 
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
 from gradcase.guest.numbers.record import Record
-from gradcase.guest.rehearsal.settings import Stage
 from gradcase.guest.trying.settings import TESTS_PLUGIN, WEIGHTS, Handling, Layer
+from gradcase.launch.confinement.blame import refusals_in
+from gradcase.launch.confinement.room import Room
+from gradcase.launch.confinement.runs import Confinement, Log
 from gradcase.launch.program import Program
-from gradcase.launch.script import Ending, Instrument, Log, run_script
-from gradcase.launch.staging import Staging
+from gradcase.launch.script import Ending, Instrument
 
 
 class Manner(NamedTuple):
-    """How a run differs from a plain one in the working directory."""
+    """How one run differs from the others."""
 
-    is_apart: bool = False
+    is_apart: bool = True
     keep_in: Path | None = None
     """Where the files go that a run apart wrote. Otherwise they are dropped."""
     steps: int | None = None
@@ -57,35 +58,38 @@ def numbers_of(ending: Ending) -> list[Numbers]:
 
 
 def run_program(
-    program: Program, environment: Environment, overlay: Overlay | None, manner: Manner, log: Log, device: str
+    confinement: Confinement,
+    environment: Environment,
+    overlay: Overlay | None,
+    manner: Manner,
+    log: Log,
+    device: str,
 ) -> Ending:
-    def run(program: Program, stage: Stage | None, writable: Sequence[Path]) -> Ending:
-        return run_script(
-            environment,
-            overlay,
-            _words(program, environment),
-            _instrument(program, environment, manner, stage),
-            log,
-            device,
-            writable,
-        )
-
-    if not manner.is_apart:
-        return run(program, None, ())
-    with tempfile.TemporaryDirectory(prefix="gradcase-try-", ignore_cleanup_errors=True) as scratch:
-        root = Path(scratch).resolve()
-        staging = Staging(program, environment, root, root)
-        stage = staging.build({})
-        (root / WEIGHTS).mkdir()
+    with confinement.room(environment, {}, is_apart=manner.is_apart) as room:
+        weights = room.shared / WEIGHTS
+        weights.mkdir()
         if manner.weights and manner.weights.exists():
-            shutil.copytree(manner.weights, root / WEIGHTS, dirs_exist_ok=True)
-        try:
-            return run(staging.program, stage, [root])
-        finally:
-            if manner.weights and not manner.weights.exists():
-                shutil.move(root / WEIGHTS, manner.weights)
-            if manner.keep_in:
-                _keep(staging, manner.keep_in)
+            shutil.copytree(manner.weights, weights, dirs_exist_ok=True)
+        ending = confinement.run(
+            room, overlay, _words(room.program, room), _instrument(room, manner), log, device
+        )
+        if manner.weights and not manner.weights.exists():
+            shutil.move(weights, manner.weights)
+        if manner.keep_in:
+            _keep(room, manner.keep_in)
+        return ending._replace(events=list(_with_blocked_tests(ending.events, confinement, room)))
+
+
+def _with_blocked_tests(
+    events: Sequence[tuple[str, Any]], confinement: Confinement, room: Room
+) -> Iterator[tuple[str, Any]]:
+    """A test answers only for what was refused while it ran."""
+    began = 0
+    for at, (event, value) in enumerate(events):
+        name, status, error = value if event == "test" else (None, None, None)
+        began = at if status == "started" else began
+        blocked = error and confinement.blame(room, refusals_in(events[began:at]), [error["origin"]], "")
+        yield event, [name, "blocked", blocked] if blocked else value
 
 
 def _words(program: Program, environment: Environment) -> list[str]:
@@ -96,12 +100,11 @@ def _words(program: Program, environment: Environment) -> list[str]:
     return program._replace(name=name).words(environment)
 
 
-def _instrument(
-    program: Program, environment: Environment, manner: Manner, stage: Stage | None
-) -> Instrument:
+def _instrument(room: Room, manner: Manner) -> Instrument:
+    program = room.program
     options = {
-        "script": None if program.is_module else environment.visible(Path(program.name).absolute()),
-        "stage": stage,
+        "script": None if program.is_module else room.visible(Path(program.name).absolute()),
+        "surroundings": room.surroundings(),
         "steps": manner.steps,
         "is_seeded": manner.is_seeded,
         "handling": manner.handling,
@@ -113,14 +116,15 @@ def _instrument(
     return Instrument("gradcase.guest.trying.instrument", options, variables)
 
 
-def _keep(staging: Staging, folder: Path) -> None:
+def _keep(room: Room, folder: Path) -> None:
     """By their paths from the working directory. The others go by their whole paths, under `elsewhere`."""
-    for meant, written in staging.written().items():
+    for meant, written in room.written().items():
         is_near = meant.is_relative_to(Path.cwd())
         kept = (
             folder / meant.relative_to(Path.cwd())
             if is_near
             else folder.joinpath("elsewhere", *meant.parts[1:])
         )
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(written, kept)
+        with contextlib.suppress(PermissionError):  # the script closed it to its owner
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(written, kept)

@@ -24,6 +24,8 @@ def first_disagreement(found: Rehearsal, right: Rehearsal, second: Rehearsal | N
         return f"it fails: {found.failure}"
     if [each.passes for each in found.processes] != [each.passes for each in right.processes]:
         return f"it runs {found.passes} backward passes, and should run {right.passes}"
+    if found.has_stalled != right.has_stalled:
+        return "it does not end" if found.has_stalled else "it ends, and should go on"
     witnesses = second.processes if second else []
     for ours, theirs, witness in itertools.zip_longest(found.processes, right.processes, witnesses):
         if difference := _of_numbers(ours, theirs, witness):

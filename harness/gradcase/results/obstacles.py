@@ -24,6 +24,7 @@ class Obstacle(NamedTuple):
     missing_package: bool = False
     api: str = ""
     """The dotted name or the keyword that is missing, which other releases may have."""
+    is_the_confinement: bool = False
 
 
 def _missing(api: str) -> Obstacle:
@@ -45,10 +46,6 @@ def find_obstacle(error: ScriptError, parses_on_host: bool) -> Obstacle | None:
         return Obstacle(f"this release's Python is too old: {message}")
     if {"TypeError", "ValueError"}.intersection(error.types) and not error.calls_own_code:
         return _keyword_obstacle(error)
-    if "OSError" in error.types and "Read-only file system" in message:
-        return Obstacle(
-            "a container sees your folder read-only; let the script write under /tmp, or pass --apart"
-        )
     return None
 
 

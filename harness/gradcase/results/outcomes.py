@@ -11,9 +11,10 @@ from typing import Any, Callable, Sequence
 import msgspec
 
 from gradcase.base.places import Place
+from gradcase.launch.confinement.runs import Log
 from gradcase.launch.observations import ScriptError
-from gradcase.launch.script import Ending, Log
-from gradcase.results.obstacles import find_obstacle
+from gradcase.launch.script import Ending
+from gradcase.results.obstacles import Obstacle, find_obstacle
 from gradcase.results.script_runs import Run
 
 _PYTEST_STATUS = {4: "pytest could not start", 5: "pytest found no tests"}
@@ -24,8 +25,10 @@ def judge_run(torch: str, ending: Ending, log: Log, on_host: Callable[[str], str
     run = Run(torch, "ok", log=log.path, warnings=list(warnings.items()))
     # pytest leaves the last test's exception where an uncaught one would be.
     error = None if ending.values("test") else next(filter(None, ending.values("ended")), None)
-    if ending.status is None:
-        run = run._replace(outcome="timeout", detail=f"stopped after {log.timeout} s")
+    if ending.blocked and not (ending.values("test") and ending.status in (0, 1)):
+        run = _blocked(run, ending.blocked)
+    elif ending.status is None:
+        run = run._replace(outcome="timeout", detail=f"stopped after {log.limits.total} s")
     elif ending.status and error:
         run = _failed(run, error, on_host)
     elif ending.fatal_signal:
@@ -34,7 +37,7 @@ def judge_run(torch: str, ending: Ending, log: Log, on_host: Callable[[str], str
         )
     elif ending.status:
         run = run._replace(outcome="error", detail=f"exited with status {ending.status}")
-    if is_pytest and ending.status in _PYTEST_STATUS and not run.error:
+    if is_pytest and ending.status in _PYTEST_STATUS and not run.error and not run.obstacle:
         lines = [line for line in log.path.read_text("utf-8", "replace").splitlines() if line.strip()]
         complaint = next(
             (line for line in lines[::-1] if line.startswith("E ") or "error:" in line.lower()), ""
@@ -76,6 +79,10 @@ def _settle(runs: Sequence[Run], is_nowhere: Callable[[Sequence[Run]], bool]) ->
     return settled
 
 
+def _blocked(run: Run, reason: str) -> Run:
+    return run._replace(outcome="n/a", detail=reason, obstacle=Obstacle(reason, is_the_confinement=True))
+
+
 def _failed(run: Run, described: Any, on_host: Callable[[str], str]) -> Run:
     error = msgspec.convert(described, ScriptError)
     parses = "SyntaxError" in error.types and _parses(on_host(error.file or ""))
@@ -95,9 +102,11 @@ def _tests(run: Run, ending: Ending, on_host: Callable[[str], str]) -> dict[str,
             )
         elif status == "skipped":
             test = test._replace(outcome="n/a", detail="skipped")
+        elif status == "blocked":
+            test = _blocked(test, error)
         elif status == "failed":
             test = _failed(test, error, on_host) if error else test._replace(outcome="error", detail="failed")
-        if not (name in tests and tests[name].error):  # the first of its errors
+        if not (name in tests and (tests[name].error or tests[name].obstacle)):  # the first of its errors
             tests[name] = test
     return tests
 

@@ -56,6 +56,10 @@ class Run(NamedTuple):
         return bool(self.obstacle and self.obstacle.missing_package)
 
     @property
+    def is_blocked(self) -> bool:
+        return bool(self.obstacle and self.obstacle.is_the_confinement)
+
+    @property
     def behaviour(self) -> tuple[object, ...]:
         """Equal for releases that behave alike."""
         detail = (normalise(self.detail), self.place and self.place.line) if self.place else self.detail

@@ -20,7 +20,6 @@ from gradcase.environments.protocol import Launch, merge_variables
 
 _ENVS = "/opt/gradcase/envs"
 _CONFINED = [
-    "--network=none",
     "--cap-drop=ALL",
     "--security-opt=no-new-privileges",
     "--security-opt=label=disable",
@@ -30,11 +29,12 @@ _CONFINED = [
 class DockerBackend:
     name = "docker"
 
-    def __init__(self, recipe_folder: Path, device: str, progress: Progress) -> None:
+    def __init__(self, recipe_folder: Path, device: str, allow_network: bool, progress: Progress) -> None:
         self._engine = Engine()
         self._recipe = Recipe(recipe_folder)
         self._progress = progress
         self._device_flags = self._engine.gpu_flags if device == "cuda" else []
+        self._confined = [*_CONFINED, "--network=host" if allow_network else "--network=none"]
 
     def has(self, column: ColumnLock, overlays: Sequence[Overlay]) -> bool:
         return not self._engine.call("image", "inspect", self._recipe.tag(column, overlays)).returncode
@@ -50,7 +50,7 @@ class DockerBackend:
         if not built:
             with self._progress.installing(f"the image {tag}", _size(column, overlays)):
                 self._recipe.build(self._engine, column, overlays)
-        return Container(self._engine, tag, column, [PACKAGE, *folders], self._device_flags)
+        return Container(self._engine, tag, column, [PACKAGE, *folders], self._confined, self._device_flags)
 
     def remove(self, column: ColumnLock, overlays: Sequence[Overlay], keep: Sequence[Overlay]) -> None:
         tag = self._recipe.tag(column, overlays)
@@ -62,7 +62,9 @@ class DockerBackend:
         engine = self._engine
 
         def start(*flags: str) -> str | None:
-            started = engine.call("run", "--rm", *_CONFINED, *engine.platform_flags, *flags, image, "true")
+            started = engine.call(
+                "run", "--rm", *self._confined, *engine.platform_flags, *flags, image, "true"
+            )
             return last_lines(started, 3) if started.returncode else None
 
         if complaint := start(*self._device_flags):
@@ -85,14 +87,20 @@ class DockerBackend:
 
 class Container:
     def __init__(
-        self, engine: Engine, image: str, column: ColumnLock, folders: Sequence[Path], device_flags: list[str]
+        self,
+        engine: Engine,
+        image: str,
+        column: ColumnLock,
+        folders: Sequence[Path],
+        confined: list[str],
+        device_flags: list[str],
     ) -> None:
         self.provenance = {"backend": DockerBackend.name, "image": image}
         self._engine = engine
         self._column = column
         self._folders = folders
         self._visible_gpus = gpu.visible_uuids() if device_flags else []
-        self._flags = [*_CONFINED, "--shm-size=1g", *device_flags, *engine.user_flags, *engine.platform_flags]
+        self._flags = [*confined, "--shm-size=1g", *device_flags, *engine.user_flags, *engine.platform_flags]
         self._flags += [mount_flag(folder, "readonly") for folder in dict.fromkeys(folders)]
         self._flags += ["--workdir", self.visible(Path.cwd()) if Path.cwd() in folders else "/tmp"]
 

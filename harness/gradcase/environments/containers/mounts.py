@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import csv
 import functools
 import io
 import shutil
-import tempfile
 from pathlib import Path, PurePosixPath
 
 from gradcase.base.package import PACKAGE
+from gradcase.base.scratch import scratch_folder
 from gradcase.base.workspace import cache_directory
 
 _HOST = "/host"
@@ -39,7 +40,7 @@ def _source(path: Path) -> Path:
 @functools.lru_cache(maxsize=None)
 def _copy_of_package() -> Path:
     cache_directory().mkdir(parents=True, exist_ok=True)
-    folder = tempfile.mkdtemp(prefix="mounted-", dir=cache_directory())
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    atexit.register((until_exit := contextlib.ExitStack()).close)
+    folder = until_exit.enter_context(scratch_folder(cache_directory()))
     unneeded = shutil.ignore_patterns("*.json", "*.html", "__pycache__")
-    return Path(shutil.copytree(PACKAGE, Path(folder, "gradcase"), ignore=unneeded))
+    return Path(shutil.copytree(PACKAGE, folder / "gradcase", ignore=unneeded))

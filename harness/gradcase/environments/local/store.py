@@ -13,6 +13,7 @@ import msgspec
 
 from gradcase.base import storage
 from gradcase.base.errors import SetupError
+from gradcase.base.workspace import cache_directory
 
 MARKER = ".gradcase.json"
 _INVENTORY = ".gradcase-files.json"
@@ -118,6 +119,11 @@ class Store:
         guard = self.root / "packages.lock"
         guard.touch()
         return guard
+
+
+def tools_store() -> Store:
+    """The programs that gradcase itself runs, apart from the releases that users list and prune."""
+    return Store(cache_directory() / "tools")
 
 
 def unpacked_name(conda_file: str) -> str:

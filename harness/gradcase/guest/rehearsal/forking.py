@@ -6,31 +6,42 @@ This happens while Python starts. A child returns from here, and Python goes on 
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
+import glob
 import importlib
 import json
 import os
-import signal
 import sys
+from typing import Any
 
-from gradcase.base.orphans import die_with_parent
+from gradcase.base.orphans import adopt_orphans, die_with_parent, kill_descendants
 from gradcase.guest import journal
+from gradcase.guest.warden.attending import attend, pulse_file
+from gradcase.guest.warden.inside import Surroundings, keep_bytecode
+from gradcase.guest.warden.orders import SHARED_MEMORY, Limits
 
 _PRELOADED = ("torch", "torch._dynamo", "gradcase.guest.tracer.attachment", "gradcase.guest.rehearsal.parts")
 
 
-def start(_: journal.Journal) -> None:
+def start(shared_journal: journal.Journal, surroundings: list[Any]) -> None:
+    keep_bytecode(Surroundings(*surroundings))
     for module in _PRELOADED:
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
     gc.freeze()  # or each child's first collection would copy every page
+    adopt_orphans()
+    shared_memory = set(glob.glob(f"{SHARED_MEMORY}/*"))
     print("\nready", flush=True)
     for line in iter(sys.stdin.buffer.raw.readline, b""):  # type: ignore[union-attr]
-        variables, output, errors, timeout = json.loads(line)
+        variables, output, errors, limits = json.loads(line)
+        open(pulse_file(shared_journal), "wb").close()
         if not (child := os.fork()):
             _become_the_script(variables, output, errors)
             return
-        print(json.dumps(_wait_for(child, timeout)), flush=True)
+        end = attend(child, functools.partial(_exit_status, child), shared_journal, Limits(*limits))
+        kill_descendants(child)
+        print(json.dumps([end, set(glob.glob(f"{SHARED_MEMORY}/*")) != shared_memory]), flush=True)
     os._exit(0)
 
 
@@ -44,19 +55,6 @@ def _become_the_script(variables: dict[str, str], output: str, errors: str) -> N
     journal.start_instrument()
 
 
-def _wait_for(child: int, timeout: float | None) -> int | None:
-    """Its exit status, or None after the time limit."""
-    expired: list[object] = []
-
-    def kill(*alarm: object) -> None:
-        expired.extend(alarm)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(child, signal.SIGKILL)
-
-    previous = signal.signal(signal.SIGALRM, kill)
-    signal.alarm(int(timeout or 0))
-    status = os.waitpid(child, 0)[1]
-    signal.alarm(0)
-    signal.signal(signal.SIGALRM, previous)
-    kill()
-    return None if expired else -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+def _exit_status(child: int) -> int | None:
+    ended, status = os.waitpid(child, os.WNOHANG)
+    return None if not ended else -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)

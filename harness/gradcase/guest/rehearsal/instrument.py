@@ -11,23 +11,20 @@ from gradcase.guest.after_import import after_import
 from gradcase.guest.failures import Describer
 from gradcase.guest.journal import Journal
 from gradcase.guest.rehearsal import seeding
-from gradcase.guest.rehearsal.files import Files
-from gradcase.guest.rehearsal.settings import Extent, Meaning, Stage
+from gradcase.guest.rehearsal.settings import Extent, Meaning
 from gradcase.guest.tracer import in_script
+from gradcase.guest.warden.inside import Surroundings, settle_in
 
-_HAS_MOVED = "GRADCASE_REHEARSAL"
 
-
-def start(journal: Journal, role: str, stage: list[Any], extent: list[Any], meaning: list[bool]) -> None:
+def start(
+    journal: Journal, role: str, surroundings: list[Any], extent: list[Any], meaning: list[bool]
+) -> None:
     """`role` is trace, plain, reference, second reference or measure."""
-    where = Stage(*stage)
-    if _HAS_MOVED not in os.environ:  # a child stays where its parent put it
-        os.environ[_HAS_MOVED] = "1"
-        os.chdir(where.directory)
-    Files(where, journal.path).install()
+    where = Surroundings(*surroundings)
+    settle_in(journal, where)
     seeding.seed_everything()
     if role == "second reference":
-        seeding.skew_clocks((*where.mirrors, *where.mirrors.values()))
+        seeding.skew_clocks(tuple(where.project))
     if role == "trace":
         in_script.start(journal, content_checks=True, steps=None)
     environment = dict(os.environ)
@@ -38,13 +35,15 @@ def start(journal: Journal, role: str, stage: list[Any], extent: list[Any], mean
 
     after_import(
         "torch",
-        lambda torch: _attach(report, role, Extent(*extent), Meaning(*meaning)),
+        lambda torch: _attach(journal, report, role, Extent(*extent), Meaning(*meaning)),
         before=lambda: changed.append(environment != dict(os.environ)),
     )
     atexit.register(_report_error, journal)
 
 
-def _attach(report: Callable[[dict[str, Any]], None], role: str, extent: Extent, meaning: Meaning) -> None:
+def _attach(
+    journal: Journal, report: Callable[[dict[str, Any]], None], role: str, extent: Extent, meaning: Meaning
+) -> None:
     from gradcase.guest.rehearsal import parts
     from gradcase.guest.rehearsal.passes import Part, Passes
     from gradcase.guest.tracer.compat import compiling
@@ -58,6 +57,7 @@ def _attach(report: Callable[[dict[str, Any]], None], role: str, extent: Extent,
         part = parts.Recording(patches, extent, None if role == "plain" else meaning)
     passes = Passes(extent, part, report)
     passes.install(patches)
+    passes.answer_to_the_warden(journal)
     compiling.exempt_tracer()
     atexit.register(patches.close)
     atexit.register(passes.finish)

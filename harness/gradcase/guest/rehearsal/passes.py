@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import signal
 import sys
+import threading
 import time
 from typing import Any, Callable, Sequence
 
 import torch
 
 from gradcase.base.places import Place
+from gradcase.guest.journal import Journal
 from gradcase.guest.rehearsal.settings import Extent
 from gradcase.guest.tracer.compat import python
 from gradcase.guest.tracer.compat.engine import Engine
 from gradcase.guest.tracer.watch.frames import capture
+from gradcase.guest.warden.attending import REPORT_NOW, pulse_file
 
 _LONGEST_ITERATION = 12  # in backward passes
 
@@ -42,6 +47,17 @@ class Passes(Engine):
         self._is_inside = self._is_distributed = False
         self._rank = 0
         self._owner = os.getpid()
+        self._pulses: int | None = None
+
+    def answer_to_the_warden(self, journal: Journal) -> None:
+        """It stops a script whose backward passes have ceased, and asks for the report first."""
+        self._pulses = os.open(pulse_file(journal), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        if REPORT_NOW and threading.current_thread() is threading.main_thread():
+            signal.signal(REPORT_NOW, self._report_now)
+
+    def _report_now(self, *signal_and_frame: object) -> None:
+        if self._done and os.getpid() == self._owner:
+            self._leave(False)
 
     def run_pass(
         self, roots: Sequence[Any], inputs: Sequence[Any], accumulates: bool, run: Callable[[], Any]
@@ -58,6 +74,9 @@ class Passes(Engine):
         finally:
             self._is_inside = False
         self._done += 1
+        if self._pulses is not None:
+            with contextlib.suppress(OSError):
+                os.write(self._pulses, b".")
         return gradients
 
     def finish(self, *, stopped: bool = False) -> None:
@@ -70,6 +89,12 @@ class Passes(Engine):
                 "rank": self._rank,
             }
             self._on_end({**counts, "runs_alone": self._is_distributed or uses_a_gpu, **self._part.report()})
+
+    def _leave(self, stopped: bool) -> None:
+        self.finish(stopped=stopped)
+        with contextlib.suppress(RuntimeError):  # a signal came in the middle of a print
+            sys.stdout.flush()
+        os._exit(0)
 
     def _end_if_due(self, line: Place) -> None:
         """Only where an iteration starts, since a patch may move an optimizer's step within one."""
@@ -87,9 +112,7 @@ class Passes(Engine):
         else:  # the ranks' clocks would not agree
             is_over = may_end and (self._is_distributed or time.monotonic() - self._began >= extent.seconds)
         if is_over:
-            self.finish(stopped=True)
-            sys.stdout.flush()
-            os._exit(0)
+            self._leave(True)
         if may_end and self._detail_end is None:
             self._detail_end = self._done
             self._part.end_detail()

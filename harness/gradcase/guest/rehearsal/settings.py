@@ -2,19 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Dict, NamedTuple, Optional
-
-
-class Stage(NamedTuple):
-    """Where it runs."""
-
-    directory: str
-    mirrors: Dict[str, str]
-    """Each of the user's folders, and its copy."""
-    elsewhere: str
-    """A folder for what the script writes to the user's other files."""
-    patched: Dict[str, str]
-    """Each patched file, and where its new text is."""
+from typing import NamedTuple, Optional
 
 
 class Extent(NamedTuple):

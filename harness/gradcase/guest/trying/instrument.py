@@ -11,10 +11,10 @@ from typing import Any
 from gradcase.guest.after_import import after_import
 from gradcase.guest.journal import Journal
 from gradcase.guest.rehearsal import seeding
-from gradcase.guest.rehearsal.files import Files
-from gradcase.guest.rehearsal.settings import Extent, Stage
+from gradcase.guest.rehearsal.settings import Extent
 from gradcase.guest.trying import future_warnings, uncaught
 from gradcase.guest.trying.settings import WEIGHTS, Handling
+from gradcase.guest.warden.inside import Surroundings, settle_in
 
 _HAS_STARTED = "GRADCASE_TRY"
 for_tests: list[Any] = []  # the arguments of the plugin, which pytest imports later
@@ -23,7 +23,7 @@ for_tests: list[Any] = []  # the arguments of the plugin, which pytest imports l
 def start(
     journal: Journal,
     script: str | None,
-    stage: list[Any] | None,
+    surroundings: list[Any],
     steps: int | None,
     is_seeded: bool,
     handling: list[Any] | None,
@@ -32,13 +32,9 @@ def start(
     """With a `handling`, the numbers are recorded. `explained` are the only tests to run, if any."""
     is_first = _HAS_STARTED not in os.environ
     os.environ[_HAS_STARTED] = "1"
-    directory = os.getcwd()
-    where = stage and Stage(*stage)
-    if where:
-        if is_first:  # a child stays where its parent put it
-            os.chdir(where.directory)
-        Files(where, journal.path).install()
-    errors = uncaught.Errors(script, (os.getcwd(), directory))
+    where = Surroundings(*surroundings)
+    settle_in(journal, where)
+    errors = uncaught.Errors(script, (os.getcwd(), where.directory))
     if is_first:
         atexit.register(errors.report_last, journal, os.getpid())
     future_warnings.report_to(journal, errors)
@@ -46,7 +42,7 @@ def start(
     if is_seeded:
         seeding.seed_everything()
     if handling or steps:
-        weights = os.path.join(os.path.dirname(where.elsewhere), WEIGHTS) if where else ""
+        weights = os.path.join(where.shared, WEIGHTS)
         after_import("torch", lambda _: _attach(journal, steps, handling, weights))
 
 

@@ -8,7 +8,7 @@ from gradcase.guest.numbers.record import Sketch
 
 START, RATE = "initial value", "learning rate"
 TESTS_PLUGIN = "gradcase.guest.trying.tests"
-WEIGHTS = "weights"  # a folder beside the run's copy of the user's files
+WEIGHTS = "weights"  # in the folder that the run shares with the host
 
 
 class Handling(NamedTuple):

@@ -17,6 +17,7 @@ from gradcase.base.places import Place
 from gradcase.guest.failures import Describer
 from gradcase.guest.journal import Journal
 from gradcase.guest.tracer.compat import python
+from gradcase.guest.warden.inside import origin_of
 
 _INSTALLED = re.compile(r"/site-packages/|/envs/(torch|libraries)-|/gradcase/guest/|^<")
 
@@ -45,6 +46,7 @@ class Errors(NamedTuple):
             "frames": list(map(dataclasses.asdict, describer.places(error))),
             "place": dataclasses.asdict(self._place(*own[-1])) if own else None,
             "file": _file_of(error),
+            "origin": origin_of(error),
             "calls_own_code": bool(stack) and _calls_own_code(error, *stack[-1]),
             "trainable": {
                 name: kind for frame in in_main[:2] for name, kind in _trainable(frame.f_locals).items()

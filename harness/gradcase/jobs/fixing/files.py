@@ -9,7 +9,7 @@ from typing import Mapping
 from gradcase.base import storage
 from gradcase.base.errors import InputError
 from gradcase.base.workspace import library_root
-from gradcase.launch.staging import Patched
+from gradcase.launch.confinement.room import Patched
 from gradcase.results.mending import Edit
 
 

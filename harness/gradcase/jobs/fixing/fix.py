@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import tempfile
 from pathlib import Path
 from typing import Iterator, Sequence
 
@@ -14,17 +12,26 @@ from gradcase.environments.choice import Choice
 from gradcase.guest.rehearsal.settings import Extent, Meaning
 from gradcase.guest.tracer.findings import Finding
 from gradcase.jobs.fixing.files import Originals
-from gradcase.jobs.fixing.reference import DEFAULT_STEPS, SECONDS, Reference
+from gradcase.jobs.fixing.reference import DEFAULT_STEPS, PATIENCE, SECONDS, Reference
 from gradcase.jobs.fixing.search import Found, Search
+from gradcase.launch.confinement.room import Patched
+from gradcase.launch.confinement.runs import Confinement
 from gradcase.launch.program import Program, environment_for
 from gradcase.launch.rehearsal import Rehearsal, Theatre
-from gradcase.launch.staging import Patched
 from gradcase.results import agreement
 from gradcase.results.acceptance import read_acceptance
 from gradcase.results.matrix import recorded_matrix
 from gradcase.results.mending import Cost, Mending
 
 _MOST_NEIGHBOURS = 200
+_CONFINED = "The script will run several times. It cannot change your files or reach a server."
+_NETWORKED = (
+    "The script will run several times. It cannot change your files, and reaches its servers each time."
+)
+_UNCONFINED = (
+    "The script will run several times, each in a temporary copy of this folder. "
+    "Whatever else it does, such as writing elsewhere or logging to a server, happens each time."
+)
 _STEP_ORDER = (
     "The later loss gets its gradients from the weights as they were before the step, as its forward pass "
     "saw them. To train it against the new weights, run that forward pass again after the step."
@@ -53,11 +60,6 @@ def fix(
     progress: Progress,
 ) -> Mending:
     acceptance = read_acceptance(Path.cwd())
-    environment, overlay = environment_for(program, requirements, choice, progress)
-    progress.notice(
-        "The script will run several times, each in a temporary copy of this folder. "
-        "Whatever else it does, such as logging to a server, happens each time."
-    )
     originals = Originals()
     script = [] if program.is_module else [Path(program.name).resolve()]
     others = [
@@ -65,16 +67,16 @@ def fix(
         for path in (*script, *sorted(Path.cwd().glob("*.py"))[:_MOST_NEIGHBOURS])
         if originals.any_file(path)
     ]
-    with contextlib.ExitStack() as stack:
-        scratch = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="gradcase-fix-", ignore_cleanup_errors=True)
+    with Confinement(program, choice, progress) as confinement:
+        environment, overlay = environment_for(program, requirements, choice, progress)
+        progress.notice(
+            _UNCONFINED if choice.unconfined else _NETWORKED if choice.allow_network else _CONFINED
         )
-        theatre = stack.enter_context(
-            Theatre(program, environment, overlay, "cpu" if hide_gpus else None, Path(scratch))
-        )
+        theatre = Theatre(confinement, environment, overlay, "cpu" if hide_gpus else None)
+        theatre.prepare_to_fork([path for path in script if path.is_file()])
         progress.notice("Looking for in-place writes", "dim")
         extent = Extent(0, steps or DEFAULT_STEPS, seconds=0 if steps else 2 * SECONDS)
-        traced = theatre.rehearse("trace", {}, extent, Meaning(), None)
+        traced = theatre.rehearse("trace", {}, extent, Meaning(), PATIENCE)
         findings = traced.mendable
         acceptance.apply(traced.session)
         beyond = [each for each in traced.session.findings if each.spoils_values]
@@ -107,6 +109,10 @@ def fix(
 
 
 def _without_findings(traced: Rehearsal) -> Mending:
+    if traced.blocked:
+        return Mending(
+            "none", f"The script could not be checked: {traced.blocked}.", complaints=traced.complaints
+        )
     if traced.failure:
         reason = f"The script fails for a reason other than an in-place write: {traced.failure}"
         return Mending("none", reason, complaints=traced.complaints)
@@ -114,6 +120,8 @@ def _without_findings(traced: Rehearsal) -> Mending:
     extent = (
         f"the first {traced.passes:,} backward passes; --steps N looks further"
         if stopped
+        else f"its {traced.passes:,} backward passes; it was stopped when no more came"
+        if traced.has_stalled
         else "the whole run"
     )
     unseen = f" Not seen: {'; '.join(traced.session.unseen)}." if traced.session.unseen else ""
@@ -185,6 +193,8 @@ def _compared(reference: Reference) -> str:
         text += f" After pass {process.passes:,} their values agree to {agreement.LATE_TOLERANCE:g}."
     if reference.printed_lines:
         text += f" They print the same (lines compared: {reference.printed_lines:,})."
+    if reference.run.has_stalled:
+        return f"{text} The script did not end, so the runs were stopped when no more backward passes came."
     return text + (" The runs were stopped there; --steps N goes further." if process.stopped else "")
 
 

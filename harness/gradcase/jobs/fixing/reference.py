@@ -9,13 +9,15 @@ from typing import Sequence
 from gradcase.base.places import Place
 from gradcase.guest.rehearsal.settings import Extent, Meaning
 from gradcase.guest.tracer.findings import Finding
+from gradcase.guest.warden.orders import Limits
+from gradcase.launch.confinement.room import Patched
 from gradcase.launch.rehearsal import Rehearsal, Theatre
-from gradcase.launch.staging import Patched
 from gradcase.results import agreement
 
 DEFAULT_STEPS = 6
 # Without --steps, a run goes on for this long, so that a short script is covered to its last line.
 SECONDS = 3
+PATIENCE = Limits(idle=20, busy=90)
 
 
 class Reference:
@@ -48,7 +50,7 @@ class Reference:
         try:
             return list(
                 pool.map(
-                    lambda run: self._theatre.rehearse(run[0], run[1], extent, self.meaning, self._timeout),
+                    lambda run: self._theatre.rehearse(run[0], run[1], extent, self.meaning, self._limits),
                     runs,
                 )
             )
@@ -57,6 +59,9 @@ class Reference:
 
     def disagreement(self, run: Rehearsal) -> str | None:
         """A second reference run is made only to explain one: a run that agrees has shown that it repeats."""
+        if run.blocked:
+            self.missing = self.missing or f"The patched script could not be checked: {run.blocked}."
+            return None
         if self.missing or run.failure:
             return run.failure and f"it fails: {run.failure}"
         if agreement.first_disagreement(run, self.run, self._second) and not self._second:
@@ -76,8 +81,12 @@ class Reference:
 
     def _run(self) -> None:
         began = time.monotonic()
-        self.run = self._theatre.rehearse("reference", {}, self._sought, self.meaning, None)
-        self._timeout = 120 + 30 * (time.monotonic() - began)
+        self.run = self._theatre.rehearse("reference", {}, self._sought, self.meaning, PATIENCE)
+        self._limits = PATIENCE._replace(total=120 + 30 * (time.monotonic() - began))
+        if self.run.has_stalled and self.run.end.stopped_for:  # so will the others, and need no long wait
+            self._limits = self._limits._replace(
+                **{self.run.end.stopped_for: 1.5 * self.run.end.longest_pause + 1}
+            )
         took_an_input = any(meaning == "forward" for _, meaning in self.leaf_writes)
         is_trained = any(each.were_starting_values for each in self.run.processes) or "non-leaf" in (
             self.run.failure or ""

@@ -11,7 +11,7 @@ from gradcase.base.progress import Progress
 from gradcase.guest.tracer.findings import Finding
 from gradcase.jobs.fixing.proposals.choosing import Proposal, Proposer
 from gradcase.jobs.fixing.reference import Reference
-from gradcase.launch.staging import Patched
+from gradcase.launch.confinement.room import Patched
 
 MOST_TRIES = 60
 
@@ -101,6 +101,8 @@ class Search:
                 is_same(getattr(finding, role), getattr(other, role)) for role in ("write", "saved")
             ):
                 return "the finding remains", remaining
+        if traced.blocked:
+            return self._reference.disagreement(traced), remaining
         if traced.failure and not remaining:
             return f"it fails: {traced.failure}", remaining
         return next(map(self._reference.disagreement, recorded), None), remaining

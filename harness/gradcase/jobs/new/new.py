@@ -22,6 +22,7 @@ from gradcase.jobs.new.draft import commonest_failure, draft_case
 from gradcase.jobs.trying import bisection
 from gradcase.jobs.trying.request import Request
 from gradcase.jobs.trying.runner import Runner
+from gradcase.launch.confinement.runs import Confinement
 from gradcase.launch.program import Program
 from gradcase.results.script_runs import Run
 
@@ -43,10 +44,10 @@ def new_case(
     text = (workspace.cases / "_template.py").read_text(encoding="utf-8")
     if source:
         script = read_script(source)
-        runner = Runner(
-            Request(Program(str(source), [], is_module=False), requirements, choice, timeout), progress
-        )
-        runs = _runs(runner, choice.torch)
+        program = Program(str(source), [], is_module=False)
+        with Confinement(program, choice, progress) as confinement:
+            runner = Runner(Request(program, requirements, choice, timeout), confinement, progress)
+            runs = _runs(runner, choice.torch)
         if not any(run.place for run in runs):
             outcomes = "; ".join(f"{run.torch}: {run.detail or run.outcome}" for run in runs)
             raise InputError(

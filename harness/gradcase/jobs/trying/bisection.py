@@ -38,8 +38,8 @@ def _next_release(
         return middle(boundary.skipped)
     answered = [index for index, torch in enumerate(candidates) if torch in runs and runs[torch].answered]
     at_hand = [torch for torch in candidates if torch in installed]
-    if not answered and any(run.missing_package for run in runs.values()):
-        return None  # no other release will have it
+    if not answered and any(run.missing_package or run.is_blocked for run in runs.values()):
+        return None  # no other release would do better
     for end in (*at_hand[-1:], *at_hand[:1], candidates[0], candidates[-1]):
         if end not in runs:
             return end

@@ -17,6 +17,6 @@ class Request(NamedTuple):
     requirement_files: Sequence[Path] = ()
     bisect: bool = False
     compare: bool = False
-    apart: bool = False
+    apart: bool = True
     steps: int | None = None
     tolerance: float | None = None

@@ -9,21 +9,24 @@ from typing import Sequence
 
 from gradcase.base.errors import SetupError
 from gradcase.base.progress import Progress
+from gradcase.base.scratch import FullFolder
 from gradcase.base.workspace import cache_directory
 from gradcase.cases.scripts import read_script
 from gradcase.environments.pinned import Build, NoWheels, PinnedReleases
 from gradcase.environments.project import find_project, read_pyproject, table
 from gradcase.guest.trying.settings import Handling
+from gradcase.guest.warden.orders import Limits
 from gradcase.jobs.trying.request import Request
-from gradcase.launch.script import Ending, Log
+from gradcase.launch.confinement.runs import Confinement, Log
+from gradcase.launch.script import Ending
 from gradcase.launch.trial import Manner, Numbers, numbers_of, run_program
 from gradcase.results.outcomes import judge_run
 from gradcase.results.script_runs import Run
 
 
 class Runner:
-    def __init__(self, request: Request, progress: Progress) -> None:
-        self._request, self._progress = request, progress
+    def __init__(self, request: Request, confinement: Confinement, progress: Progress) -> None:
+        self._request, self._confinement, self._progress = request, confinement, progress
         program = request.program
         self.script = None if program.is_module else read_script(Path(program.name))
         self._spare_files = [
@@ -58,9 +61,8 @@ class Runner:
     def again(self, torch: str, manner: Manner, purpose: str) -> tuple[Run, Ending]:
         """A further run, which leaves neither files nor a log."""
         self._progress.notice(f"torch {torch}: again, {purpose}", "dim")
-        manner = manner._replace(is_apart=True, steps=self._request.steps, is_seeded=self._request.compare)
-        with tempfile.TemporaryDirectory(prefix="gradcase-") as folder:
-            return self._launch(torch, manner, Path(folder, "log"))
+        manner = manner._replace(steps=self._request.steps, is_seeded=self._request.compare)
+        return self._launch(torch, manner, self._confinement.scratch / "log")
 
     def prune(self, torch: str) -> None:
         if self._request.choice.prune and torch in self.builds:
@@ -99,7 +101,7 @@ class Runner:
         if unable := self._resolved[torch]:
             return unable
         request, files = self._request, self.logs / torch
-        manner = Manner(request.apart or request.compare, files, request.steps)
+        manner = Manner(request.apart, files, request.steps)
         manner = manner._replace(is_seeded=True, handling=Handling()) if request.compare else manner
         try:
             run, ending = self._launch(torch, manner, self.logs / f"{torch}.log")
@@ -109,17 +111,21 @@ class Runner:
                 if unrecorded.outcome == "ok":
                     run = unrecorded._replace(log=run.log)
                     del self.numbers[torch]
+        except FullFolder:
+            raise
         except SetupError as error:
             return Run(torch, "setup-failed", str(error))
         return run._replace(files=files) if files.is_dir() else run
 
     def _launch(self, torch: str, manner: Manner, log_path: Path) -> tuple[Run, Ending]:
-        request, build, log = self._request, self.builds[torch], Log(log_path, self._request.timeout)
+        request, build, log = self._request, self.builds[torch], Log(log_path, Limits(self._request.timeout))
         beside = [self.script.path.absolute().parent] if self.script else []
         environment = self.releases.prepare_for_project(build, beside)
-        ending = run_program(request.program, environment, build.overlay, manner, log, request.choice.device)
+        ending = run_program(
+            self._confinement, environment, build.overlay, manner, log, request.choice.device
+        )
         run = judge_run(torch, ending, log, environment.on_host, request.program.is_pytest)
-        if run.outcome in ("n/a", "crash"):
+        if run.outcome in ("n/a", "crash") and not run.is_blocked:
             environment.check(build.overlay)
         return run, ending
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect as sorted_search
 import functools
-import tempfile
 from pathlib import Path
 from typing import Sequence
 
@@ -20,6 +19,7 @@ from gradcase.jobs.trying.changed_tests import bisect_tests, changed_tests
 from gradcase.jobs.trying.comparing import Comparer
 from gradcase.jobs.trying.request import Request
 from gradcase.jobs.trying.runner import Runner
+from gradcase.launch.confinement.runs import Confinement
 from gradcase.launch.smoke import has_api
 from gradcase.launch.trial import Manner, Numbers, numbers_of
 from gradcase.results.drift import Verdict
@@ -37,9 +37,9 @@ def try_program(request: Request, progress: Progress) -> Trial:
             raise InputError(
                 f"{flag} needs at least two releases.", "Name more with --torch, or drop --torch."
             )
-    runner = Runner(request, progress)
-    with tempfile.TemporaryDirectory(prefix="gradcase-") as scratch:
-        answers = _Answers(request, runner, Path(scratch))
+    with Confinement(request.program, request.choice, progress) as confinement:
+        runner = Runner(request, confinement, progress)
+        answers = _Answers(request, runner, confinement.scratch)
         if request.bisect:
             chosen = answers.from_oldest_that_runs(chosen) if request.compare else chosen
             bisection.bisect(chosen, runner.releases.installed(), answers.of)
@@ -48,9 +48,9 @@ def try_program(request: Request, progress: Progress) -> Trial:
             runner.resolve(chosen)
             for torch in chosen:
                 answers.of(torch)
-    runs = answers.all()
+        runs = answers.all()
+        tests = changed_tests(chosen, runs, runner)
     boundary = bisection.find_boundary(chosen, {run.torch: run for run in runs})
-    tests = changed_tests(chosen, runs, runner)
     for torch in runner.runs:
         runner.prune(torch)
     cases = cases_at(boundary, runner.script.source if runner.script else "") if boundary else []
@@ -103,7 +103,7 @@ class _Answers:
 
         def is_recent_enough(torch: str) -> bool:
             run = self._runner.run(torch)
-            return run.outcome == "ok" or run.missing_package
+            return run.outcome == "ok" or run.missing_package or run.is_blocked
 
         first = (
             0

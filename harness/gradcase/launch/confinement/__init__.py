@@ -1,0 +1,1 @@
+"""Keeps gradcase's own runs of a user's script from the user's files and servers."""
