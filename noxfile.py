@@ -94,12 +94,11 @@ def workflows(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Run benchmarks: nox -s bench -- first_run matrix commands page explain fixes baselines [FLAGS]"""
+    """Run the scripts in benchmarks/: nox -s bench -- NAME [NAME ...] [FLAGS]"""
     install(session, "tests")
     names = list(itertools.takewhile(lambda word: not word.startswith("-"), session.posargs))
     for name in names or ("matrix", "commands", "page", "explain"):
-        script = "baselines" if name == "mending" else name  # its released name
-        session.run("python", f"benchmarks/{script}.py", *session.posargs[len(names) :])
+        session.run("python", f"benchmarks/{name}.py", *session.posargs[len(names) :])
 
 
 @nox.session

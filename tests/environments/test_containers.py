@@ -73,15 +73,17 @@ def test_podman_runs_cases_and_a_strangers_script(checkout, tmp_path):
     fixed = gradcase("fix", "--torch", "2.13", *IN_DOCKER, "--write", "bug.py", cwd=tmp_path, env=env)
     assert fixed.returncode == 0, fixed.stdout + fixed.stderr
     assert "y = y + 1" in (tmp_path / "bug.py").read_text()
-    for source, outcome in [
-        ("open('new.txt', 'w'); raise SystemExit(125)", "error"),
-        ("import os; os._exit(125)", "setup-failed"),  # which cannot be told from the engine's failure
-    ]:
-        (tmp_path / "exits.py").write_text(source)
-        words = ["--torch", "2.13", *IN_DOCKER, "--apart", "--json", "exits.py"]
-        (run,) = json.loads(gradcase("try", *words, cwd=tmp_path, env=env).stdout)["runs"]
-        assert run["outcome"] == outcome
-        assert outcome != "error" or os.listdir(run["files"]) == ["new.txt"]
+    with (tmp_path / "large.pt").open("wb") as large:
+        large.truncate(60_000_000)
+    writes = "assert open('large.pt').read(1); open('large.pt', 'w'); open('new.txt', 'w')"
+    (tmp_path / "exits.py").write_text(f"import os; {writes}; os._exit(125)")  # as an engine that fails does
+    words = ["--torch", "2.13", *IN_DOCKER, "--json", "exits.py"]
+    (run,) = json.loads(gradcase("try", *words, cwd=tmp_path, env=env).stdout)["runs"]
+    assert (run["detail"], sorted(os.listdir(run["files"]))) == (
+        "exited with status 125",
+        ["large.pt", "new.txt"],
+    )
+    assert (tmp_path / "large.pt").stat().st_size == 60_000_000
     tried = gradcase("try", "--torch", "2.13", *IN_DOCKER, "--prune", "script.py", cwd=tmp_path, env=env)
     assert tried.returncode == 1
     assert "invalid for input of size 3 (script.py:2)" in tried.stdout

@@ -158,12 +158,14 @@ def test_every_rank_of_torchrun_is_compared(tmp_path):
     assert "broadcast_buffers=False" in answer["diff"]
 
 
-def test_a_program_may_script_a_function_that_splits(tmp_path):
+@pytest.mark.parametrize("release", ["1.9", "1.10", "2.13"])
+def test_a_program_may_script_what_the_reference_run_stands_in_for(tmp_path, release):
     (tmp_path / "train.py").write_text(
         "import torch\n"
         "@torch.jit.script\n"
         "def first(x):\n    return torch.unbind(x)[0] + torch.split(x, 1)[0] + torch.chunk(x, 2)[0]\n"
+        "torch.jit.script(torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Dropout()))\n"
         "y = first(torch.ones(2, requires_grad=True)).exp()\ny += 1\ny.backward()\n"
     )
-    finished = gradcase("fix", "--torch", "1.10", "--json", "train.py", cwd=tmp_path)
-    assert json.loads(finished.stdout)["outcome"] == "verified"
+    finished = gradcase("fix", "--torch", release, "--json", "train.py", cwd=tmp_path)
+    assert json.loads(finished.stdout)["outcome"] == "verified", finished.stdout

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 from support import ROOT, gradcase, verdicts_of
 
-from gradcase.cases.reading import read_case
 from gradcase.environments.locks.folder import LockFolder
 from gradcase.results import files
 
@@ -54,14 +53,15 @@ def test_its_locks_open(stored):
     assert len({column.id for column in columns}) == 48
 
 
-def test_a_case_that_plants_a_module_still_runs_ahead_of_its_library(stored):
-    assert not read_case(stored / "cases/mmseg_fpn_iadd.py").shares_imports
-    assert read_case(stored / "cases/effdet_bifpn_relu6_hook.py").shares_imports
-
-
 @pytest.mark.real
 def test_its_cases_keep_their_verdicts(stored):
-    some = ["mmseg_fpn_iadd", "threedetr_dropout", "torch_gan_step_order", "torch_checkpoint_batchnorm"]
+    some = [
+        "mmseg_fpn_iadd",
+        "solov2_mask_head_iadd",
+        "threedetr_dropout",
+        "torch_gan_step_order",
+        "torch_checkpoint_batchnorm",
+    ]
     before = files.read_file(stored / "results/1.10.2-cpu.json").cells
     finished = gradcase("run", *some, "--torch", "1.10", "--json", cwd=stored)
     assert verdicts_of(finished) == {

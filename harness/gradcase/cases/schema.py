@@ -134,7 +134,8 @@ class Metadata(Table, frozen=True):
     mechanism: Optional[Mechanism] = None
     code: Literal["real", "reduction"] = "real"
     fork: bool = True
-    share_imports: Optional[bool] = None
+    share_imports: bool = True
+    """Whether its libraries may be imported before its own code runs."""
     timeout: int = 120
 
 
@@ -153,13 +154,6 @@ class Case(Struct, frozen=True):
     def levels(self) -> dict[LevelName, Level]:
         minimal = self.meta.minimal
         return {"full": self.meta.full, "minimal": minimal} if minimal else {"full": self.meta.full}
-
-    @property
-    def shares_imports(self) -> bool:
-        """Whether its libraries may be imported before its own code runs."""
-        if self.meta.share_imports is None:  # a case from before the key told so by planting a module
-            return "sys.modules" not in self.source
-        return self.meta.share_imports
 
     def function(self, level: LevelName, role: str) -> str | None:
         """The function behind a level's `repro`, `fix` or `reference`, if the file has it."""
@@ -180,10 +174,6 @@ class Candidate(Case, frozen=True):
     @property
     def levels(self) -> dict[LevelName, Level]:
         return {self.level: super().levels[self.level]}
-
-    @property
-    def shares_imports(self) -> bool:
-        return self.original.shares_imports and "sys.modules" not in self.source
 
     def function(self, level: LevelName, role: str) -> str | None:
         return ENTRY if role == "fix" else self.original.function(level, role)

@@ -90,3 +90,9 @@ def test_a_case_can_ask_to_run_before_its_library_is_imported(tmp_path, meta, im
     tail = f"assert ('einops' in sys.modules) == {imported}\nimport einops"
     case = write_case(tmp_path, "case", meta=meta, level='pypi = ["einops==0.4.1"]', tail=tail)
     assert gradcase("run", case, "--torch", "1.10").returncode == 0
+
+
+def test_a_case_that_needs_to_come_first_and_does_not_say_so_gets_its_verdict(tmp_path):
+    tail = "assert 'einops' not in sys.modules\nimport einops"
+    case = write_case(tmp_path, "case", level='pypi = ["einops==0.4.1"]', tail=tail)
+    assert gradcase("run", case, "--torch", "1.10").returncode == 0

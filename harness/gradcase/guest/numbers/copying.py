@@ -74,4 +74,4 @@ def copy_around_operators(patches: Patches, on_saved: Callable[[Any], None]) -> 
 
     for owner, name in list(operators.all_operators()):
         if name not in _NEVER_RECORDED.split():
-            patches.replace(owner, name, standing_in(getattr(owner, name), name))
+            operators.replace_operator(patches, owner, name, standing_in(getattr(owner, name), name))

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gradcase.guest.tracer.compat.operators import HIDDEN_FUNCTIONS
+from gradcase.guest.tracer.compat.operators import HIDDEN_FUNCTIONS, replace_operator
 from gradcase.guest.tracer.compat.patches import Patches
 
 
@@ -24,4 +24,4 @@ def share_masks(patches: Patches, device: str = "cuda") -> None:
         return input.mul_(HIDDEN_FUNCTIONS.dropout(torch.ones_like(input), p, True))
 
     for owner in (torch, HIDDEN_FUNCTIONS):
-        patches.replace(owner, "dropout_", dropout_)
+        replace_operator(patches, owner, "dropout_", dropout_)

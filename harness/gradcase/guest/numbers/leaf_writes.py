@@ -46,7 +46,7 @@ class LeafWrites:
     def install(self, patches: Patches) -> None:
         methods = [(torch.Tensor, name) for name in writing_methods()]
         for owner, name in (*methods, *operators.writing_functions()):
-            patches.replace(owner, name, self._allowing(getattr(owner, name)))
+            operators.replace_operator(patches, owner, name, self._allowing(getattr(owner, name)))
 
     def before_pass(self) -> None:
         """Each becomes a leaf again. The graph keeps the write."""

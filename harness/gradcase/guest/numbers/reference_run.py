@@ -29,9 +29,7 @@ def install(patches: Patches, on_saved: Callable[[Any], None], *, copies: bool =
         copy_around_operators(patches, on_saved)
     for owner in (torch, torch.Tensor):
         for name in _SPLITTING:
-            stand_in = _as_single_views(getattr(owner, name))
-            operators.script_as(patches, stand_in, getattr(owner, name))
-            patches.replace(owner, name, stand_in)
+            operators.replace_operator(patches, owner, name, _as_single_views(getattr(owner, name)))
     for name in writing_methods():
         patches.replace(torch.Tensor, name, _allowing(getattr(torch.Tensor, name)))
     _free_function_outputs(patches)

@@ -82,7 +82,9 @@ class ColumnRun:
         while self._workers:
             self._workers.pop().close()
 
-    def _observe(self, group: Group, repro_cuts: int | None = None) -> list[Observation]:
+    def _observe(
+        self, group: Group, repro_cuts: int | None = None, *, shares: bool = True
+    ) -> list[Observation]:
         environment, overlay = self._environment, group.overlay
         tasks = [
             make_task(
@@ -98,7 +100,7 @@ class ColumnRun:
             for plan, side in group.sides
             for seed in self._seeds
         ]
-        cases = [plan.case for plan, _ in group.sides if overlay and plan.case.shares_imports]
+        cases = [plan.case for plan, _ in group.sides if overlay and shares and plan.case.meta.share_imports]
         imports = list(dict.fromkeys(name for case in cases for name in case.imports))
         libraries = environment.libraries(overlay) if overlay else None
         lock = self.column.lock
@@ -128,31 +130,41 @@ class ColumnRun:
             if len(seen) < len(SIDES):
                 return
             del self._seen[plan.case.path, plan.level]
+        outcome = self._judge(plan, seen, shares=True)
+        is_surprise = outcome.cell.was_run and not outcome.cell.as_declared
+        if is_surprise and self._fork and plan.overlays and not self._closed:
+            # Sharing an import only saves time, so no surprise may rest on it.
+            again = {side: self._observe_alone(plan, side, shares=False) for side in plan.overlays}
+            outcome = self._judge(plan, {**seen, **again}, shares=False)
+        with self._guard:
+            if not self._closed:  # a worker that we stopped proves nothing
+                self._on_outcome(outcome)
+
+    def _observe_alone(
+        self, plan: CellPlan, side: Side, repro_cuts: int | None = None, *, shares: bool
+    ) -> list[Observation]:
+        try:
+            return self._observe(Group(plan.overlays.get(side), [(plan, side)]), repro_cuts, shares=shares)
+        except SetupError as error:
+            return [Observation("setup-failed", str(error))] * len(self._seeds)
+
+    def _judge(self, plan: CellPlan, seen: dict[Side, list[Observation]], *, shares: bool) -> Outcome:
         cuts = [run.cuts for report in seen["repro"] if (run := report.evidence.without_autograd)]
         if cuts and any(report.evidence.own for report in seen["fix"]):
-            try:
-                seen["fix"] = self._observe(Group(plan.overlays.get("fix"), [(plan, "fix")]), cuts[0])
-            except SetupError as error:
-                seen["fix"] = [Observation("setup-failed", str(error))] * len(self._seeds)
-        with self._guard:
-            if self._closed:  # a worker that we stopped proves nothing
-                return
-            first, *others = (
-                judge_cell(
-                    plan.case,
-                    plan.level,
-                    self.column.torch,
-                    self.column.device,
-                    {side: seen[side][seed] for side in SIDES},
-                    plan.lock_digest,
-                )
-                for seed in self._seeds
+            seen = {**seen, "fix": self._observe_alone(plan, "fix", cuts[0], shares=shares)}
+        first, *others = (
+            judge_cell(
+                plan.case,
+                plan.level,
+                self.column.torch,
+                self.column.device,
+                {side: seen[side][seed] for side in SIDES},
+                plan.lock_digest,
             )
-            differing = [
-                (seed, cell) for seed, cell in enumerate(others, 1) if cell.verdicts != first.verdicts
-            ]
-            output = "".join(seen[side][0].output for side in SIDES)
-            self._on_outcome(Outcome(plan, first, output, other_seeds=differing))
+            for seed in self._seeds
+        )
+        differing = [(seed, cell) for seed, cell in enumerate(others, 1) if cell.verdicts != first.verdicts]
+        return Outcome(plan, first, "".join(seen[side][0].output for side in SIDES), other_seeds=differing)
 
 
 def _hints_at_damage(report: Observation) -> bool:

@@ -50,7 +50,7 @@ def blame(
     After a refusal, only a plain error that speaks of no refusal is still held against the script.
     """
     text = "\n".join(error["text"] for error in errors) or output[-2000:]
-    named = [each for each in refusals if each.target.rpartition("/")[2].partition(":")[0] in text]
+    named = [each for each in refusals if _mentions(text, each.target)]
     is_own = any(error["is_plain"] and not _OF_ANY_REFUSAL.search(error["text"]) for error in errors)
     worded = [(_OF_THE_NETWORK, _ALLOW_NETWORK)] * is_offline + [(_OF_FILES, _WRITE_ELSEWHERE)] * is_apart
     lines = ((line, advice) for line in text.splitlines() for words, advice in worded if words.search(line))
@@ -64,3 +64,8 @@ def blame(
     outermost = text.splitlines()[0] if errors else line  # it names the address, where its cause may not
     words = "; ".join(each.strip()[:300] for each in dict.fromkeys((outermost, line)))
     return f"gradcase's confinement stopped it ({words}); {advice}"
+
+
+def _mentions(text: str, target: str) -> bool:
+    """By a file's name, or by a host without its port."""
+    return bool(re.search(rf"(?<!\w){re.escape(target.rpartition('/')[2].partition(':')[0])}(?!\w)", text))

@@ -59,9 +59,10 @@ def replace_inference_mode(patches: Patches) -> None:
         patches.replace(mode, "__exit__", lambda *_: torch.set_grad_enabled(was_enabled.pop()) and None)
 
 
-def script_as(patches: Patches, stand_in: Any, original: Any) -> None:
+def replace_operator(patches: Patches, owner: Any, name: str, stand_in: Any) -> None:
     """TorchScript knows torch's functions by their identity, and would try to compile a stand-in."""
     builtins = sys.modules.get("torch.jit._builtins")
-    if builtins and (operator := builtins._find_builtin(original)):
+    if builtins and (operator := builtins._find_builtin(getattr(owner, name))):
         builtins._register_builtin(stand_in, operator)
-        patches.callback(builtins._get_builtin_table().pop, id(stand_in))
+        patches.callback(builtins._get_builtin_table().pop, id(stand_in), None)
+    patches.replace(owner, name, stand_in)
