@@ -44,7 +44,7 @@ def tried(machine, project, source, *flags, arguments=(), torch="1.10", **option
 
 @on_both
 def test_a_script_clears_and_rotates_its_folders(machine, project, tmp_path):
-    for name in ("runs/a", "runs/b", "runs/c", "runs/d", "far/e"):
+    for name in ("runs/a", "runs/b", "runs/c", "runs/d", "far/e", "other"):
         (tmp_path / name).mkdir(parents=True)
         (tmp_path / name / "best.pt").write_text("precious")
     (project / "link").symlink_to(tmp_path / "far")
@@ -57,6 +57,8 @@ def test_a_script_clears_and_rotates_its_folders(machine, project, tmp_path):
         os.rename("../runs/c", "../runs/c.old")
         pathlib.Path("../runs/d").replace("d")
         assert open("../runs/c.old/best.pt").read() == open("d/best.pt").read() == "precious"
+        (pathlib.Path("../runs/new").resolve() / "deep").mkdir(parents=True)
+        open(os.path.realpath("../other/log"), "a").close()
         os.replace(tempfile.mkstemp()[1], "d/best.pt")
     """
     (project / "train.py").write_text(textwrap.dedent(source))

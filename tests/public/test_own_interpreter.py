@@ -76,7 +76,7 @@ def test_fix_patches_a_module_and_leaves_the_other_files_alone(folder):
     script(folder, TRAINING)
     (folder / "blocks.py").write_bytes(BLOCKS)
     (folder / "weights.pt").write_text("mine")
-    finished = run("fix", folder, "--write", "train.py")
+    finished = run("fix", folder, *["--unconfined"] * (os.name == "nt"), "--write", "train.py")
     document = json.loads(finished.stdout)
     assert (document["outcome"], finished.returncode) == ("verified", 0), finished.stderr
     assert document["diff"].startswith("--- a/blocks.py\n")

@@ -41,6 +41,16 @@ class Surroundings(NamedTuple):
 
 
 BYTECODE = "bytecode"
+_PLAIN = (
+    RuntimeError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ImportError,
+    NameError,
+    IndexError,
+    ArithmeticError,
+)
 
 
 def settle_in(journal: Journal, where: Surroundings) -> None:
@@ -53,11 +63,12 @@ def settle_in(journal: Journal, where: Surroundings) -> None:
         _rename_by_copying()
     if where.tree:
         sys.path[:] = [_in_copy(entry, where) for entry in sys.path]
-        _remove_trees_in_the_copy(where.tree)
+        if os.name == "posix":
+            _stay_in_the_copy(where.tree)
 
 
 def origin_of(error: BaseException) -> dict[str, Any]:
-    """An error is `plain` if it and its causes are Python's own, and none came from the operating system."""
+    """An error is `plain` if it and its causes are of the kinds that a computation raises."""
     chain: list[BaseException] = []
     cause: BaseException | None = error
     while cause is not None and not any(cause is seen for seen in chain):
@@ -65,7 +76,9 @@ def origin_of(error: BaseException) -> dict[str, Any]:
         cause = cause.__cause__ or cause.__context__
     return {
         "text": "\n".join(f"{type(each).__name__}: {str(each)[:2000]}" for each in chain),
-        "is_plain": all(hasattr(builtins, type(e).__name__) and not isinstance(e, OSError) for e in chain),
+        "is_plain": all(
+            hasattr(builtins, type(each).__name__) and isinstance(each, _PLAIN) for each in chain
+        ),
     }
 
 
@@ -168,14 +181,33 @@ def _in_copy(entry: str, where: Surroundings) -> str:
     return copy if is_the_projects and os.path.isdir(copy) else entry
 
 
-def _remove_trees_in_the_copy(copy: str) -> None:
-    """rmtree refuses a link, and would open the real folder behind one."""
-    remove = shutil.rmtree
+def _stay_in_the_copy(copy: str) -> None:
+    """Code that follows links by itself would reach the real files, which it may not write."""
 
-    @functools.wraps(remove)
-    def rmtree(path: Any, *args: Any, **kwargs: Any) -> None:
-        if os.name == "posix" and kwargs.get("dir_fd") is None and os.path.isdir(path):
-            tree.resolve(os.path.join(os.getcwd(), os.fsdecode(path)), copy, True, os.getpid())
-        remove(path, *args, **kwargs)
+    def copying_first(function: Callable[..., Any]) -> Any:
+        @functools.wraps(function)
+        def on_the_copy(*args: Any, **kwargs: Any) -> Any:
+            if args and isinstance(args[0], (str, os.PathLike)) and kwargs.get("dir_fd") is None:
+                tree.resolve(os.path.join(os.getcwd(), args[0]), copy, True, os.getpid())
+            return function(*args, **kwargs)
 
-    shutil.rmtree = rmtree  # type: ignore[assignment]
+        return on_the_copy
+
+    def leading_back(resolve: Callable[..., Any]) -> Any:
+        def resolving(path: Any, *args: Any, **kwargs: Any) -> Any:
+            found = resolve(path, *args, **kwargs)
+            real = os.fsdecode(found)
+            has_left = tree.is_under(os.fsdecode(os.path.abspath(path)), copy) and not tree.is_under(
+                real, os.path.dirname(copy), *tree.KERNELS_FOLDERS
+            )
+            is_mirrored = (
+                has_left and not isinstance(found, bytes) and os.path.lexists(f"{copy}/{real.split('/')[1]}")
+            )
+            return type(found)(copy + real) if is_mirrored else found
+
+        return functools.wraps(resolve)(resolving)
+
+    shutil.rmtree = copying_first(shutil.rmtree)
+    after_import("sqlite3", lambda sqlite: setattr(sqlite, "connect", copying_first(sqlite.connect)))
+    os.path.realpath = leading_back(os.path.realpath)
+    pathlib.Path.resolve = leading_back(pathlib.Path.resolve)  # type: ignore[method-assign]
