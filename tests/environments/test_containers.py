@@ -3,10 +3,11 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 
 import pytest
-from support import ROOT, cells_of, fake_gpu, gradcase, missing, write_case
+from support import GRADCASE, ROOT, cells_of, fake_gpu, gradcase, missing, variables, write_case
 
 pytestmark = pytest.mark.real
 
@@ -25,6 +26,22 @@ def engine_settings(engine):
     if not shutil.which(engine) or subprocess.run([engine, "info"], capture_output=True).returncode:
         missing(f"a running {engine}")
     return {"GRADCASE_ENGINE": engine}
+
+
+def check_the_network_and_a_kill(folder, env):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connect = f"import socket, time\nkept = socket.create_connection({server.getsockname()})\n"
+        (folder / "waits.py").write_text(f"{connect}time.sleep(600)")
+        words = ["try", "--torch", "2.13", *IN_DOCKER]
+        assert "confinement refused a connection" in gradcase(*words, "waits.py", cwd=folder, env=env).stdout
+        command = [*GRADCASE, *words, "--allow-network", "waits.py"]
+        with subprocess.Popen(command, cwd=folder, env=variables(env)) as run:
+            server.settimeout(120)
+            script, _ = server.accept()
+            run.kill()
+        with script:
+            script.settimeout(120)
+            assert script.recv(1) == b""  # it has ended
 
 
 def test_an_image_gives_the_local_verdicts_and_is_reused(checkout, tmp_path):
@@ -84,6 +101,7 @@ def test_podman_runs_cases_and_a_strangers_script(checkout, tmp_path):
         ["large.pt", "new.txt"],
     )
     assert (tmp_path / "large.pt").stat().st_size == 60_000_000
+    check_the_network_and_a_kill(tmp_path, env)
     tried = gradcase("try", "--torch", "2.13", *IN_DOCKER, "--prune", "script.py", cwd=tmp_path, env=env)
     assert tried.returncode == 1
     assert "invalid for input of size 3 (script.py:2)" in tried.stdout

@@ -166,6 +166,8 @@ def _plain_run(reference: Reference, patched: Patched) -> str | None:
 
 
 def _cost(reference: Reference, patched: Patched) -> Cost | None:
+    if reference.run.has_stalled and reference.run.passes < reference.extent.detail_to:
+        return None  # the wait would be timed too
     runs = reference.side_by_side([("measure", {}), ("measure", patched)], in_detail_only=True)
     if any(run.failure or not run.processes for run in runs):
         return None

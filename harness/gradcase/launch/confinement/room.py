@@ -29,7 +29,7 @@ _OFFLINE = {
     "WANDB_MODE": "offline",
     "PET_LOCAL_ADDR": "127.0.0.1",  # torchrun's --local-addr
 }
-_NOT_OUTPUT = {"__pycache__", ".pytest_cache"}
+_CACHES = ("__pycache__", ".pytest_cache", "torchinductor_")
 
 
 class Booking(NamedTuple):
@@ -93,7 +93,8 @@ class Room:
             meant / path.relative_to(layer): path
             for path in changed
             for layer, meant in self._layers.items()
-            if path.is_relative_to(layer) and not _NOT_OUTPUT.intersection(path.relative_to(layer).parts)
+            if path.is_relative_to(layer)
+            and not any(name.startswith(_CACHES) for name in path.relative_to(layer).parts)
         }
 
     def surroundings(self) -> Surroundings:
