@@ -14,10 +14,10 @@ from unittest import mock
 from gradcase.base.progress import SILENT
 from gradcase.environments.choice import Choice
 from gradcase.environments.own import OwnEnvironment
-from gradcase.guest.warden.orders import Limits
 from gradcase.launch.confinement.runs import Confinement, Log
 from gradcase.launch.program import Program
 from gradcase.launch.script import Instrument
+from gradcase.wire.orders import Limits
 
 FOLDERS, FILES_IN_EACH, FILE_BYTES, REPEATS = 1000, 100, 100_000, 7
 SCRIPT = "import time; print(time.time()); open('data/7/7').read(); open('last.pt', 'w').write('x' * 1000)"
@@ -43,7 +43,7 @@ def confined_start(confinement: Confinement) -> tuple[float, float, int]:
     with confinement.room(OwnEnvironment(sys.executable), {}) as room:
         options = {"script": None, "surroundings": room.surroundings(), "steps": None, "is_seeded": False}
         instrument = Instrument(
-            "gradcase.guest.trying.instrument", {**options, "handling": None, "explained": []}
+            "gradcase.guest.script.for_try", {**options, "handling": None, "explained": []}
         )
         log = Log(confinement.scratch / "log", Limits())
         confinement.run(room, None, room.program.words(room), instrument, log, None)

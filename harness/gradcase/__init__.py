@@ -8,7 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any, Iterator
 
 if TYPE_CHECKING:
-    from gradcase.guest.tracer.session import Session
+    from gradcase.wire.session import Session
 
 __all__ = ["explain"]
 
@@ -25,8 +25,8 @@ def explain(*, content_checks: bool = True) -> Iterator[Session]:
         assert not session.findings
     """
     from gradcase.guest.tracer import trace
-    from gradcase.guest.tracer.report import render
     from gradcase.results.acceptance import read_acceptance
+    from gradcase.wire.report import render
 
     acceptance, session = read_acceptance(pathlib.Path.cwd()), None
     try:

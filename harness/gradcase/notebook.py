@@ -10,9 +10,9 @@ from typing import Any
 
 from gradcase.base.errors import InputError
 from gradcase.guest.tracer import examine, trace
-from gradcase.guest.tracer.report import render
-from gradcase.guest.tracer.session import Session
 from gradcase.results.acceptance import Acceptance, read_acceptance
+from gradcase.wire.report import render
+from gradcase.wire.session import Session
 
 _USAGE = "Write %explain on, %explain off, or %%explain as the first line of a cell."
 

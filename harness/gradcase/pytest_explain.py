@@ -9,8 +9,8 @@ import pytest
 
 from gradcase.base.errors import InputError
 from gradcase.guest.tracer import examine, trace
-from gradcase.guest.tracer.report import closing_line, render_finding
-from gradcase.guest.tracer.session import Session
+from gradcase.wire.report import closing_line, render_finding
+from gradcase.wire.session import Session
 
 if TYPE_CHECKING:
     from gradcase.results.acceptance import Acceptance

@@ -7,11 +7,11 @@ from support.faulty_scripts import SCRIPTS
 
 from gradcase.base.progress import SILENT
 from gradcase.environments.choice import Choice
-from gradcase.guest.rehearsal.settings import Extent, Meaning
 from gradcase.jobs.fixing.reference import PATIENCE, Reference
 from gradcase.launch.confinement.runs import Confinement
+from gradcase.launch.fix_runs import FixRuns
 from gradcase.launch.program import Program, environment_for
-from gradcase.launch.rehearsal import Theatre
+from gradcase.wire.fix_settings import Extent, Meaning
 
 pytestmark = pytest.mark.real
 
@@ -33,17 +33,17 @@ def traced(request, tmp_path, monkeypatch):
     (work / "train.py").write_text(SCRIPTS[request.param].faulty)
     program = Program("train.py", [], is_module=False)
     with Confinement(program, choice := Choice(torch="1.10"), SILENT) as confinement:
-        theatre = Theatre(confinement, *environment_for(program, [], choice, SILENT), "cpu")
+        runs = FixRuns(confinement, *environment_for(program, [], choice, SILENT), "cpu")
         yield (
             work / "train.py",
-            theatre,
-            theatre.rehearse("trace", {}, Extent(0, 4, seconds=0), Meaning(), PATIENCE),
+            runs,
+            runs.run("trace", {}, Extent(0, 4, seconds=0), Meaning(), PATIENCE),
         )
 
 
 @pytest.mark.parametrize("traced", REWRITTEN, indirect=True)
 def test_a_rewrite_keeps_the_numbers(traced):
-    path, theatre, run = traced
+    path, runs, run = traced
     lines = path.read_text().split("\n")
     for finding in run.session.findings:
         assert "another name" in finding.advice
@@ -56,7 +56,7 @@ def test_a_rewrite_keeps_the_numbers(traced):
             assert finding.advice.startswith("Set inplace=False on")
             built = finding.clues["built"].line - 1
             lines[built] = lines[built].replace("True", "False")
-    reference = Reference(theatre, run, None)
+    reference = Reference(runs, run, None)
     (patched,) = reference.side_by_side([("plain", {path: "\n".join(lines).encode()})])
     assert (reference.disagreement(patched), reference.missing) == (None, None)
 

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gradcase.jobs.trying.answer import Run
 from gradcase.jobs.trying.bisection import bisect
-from gradcase.results.script_runs import Run
 
 RELEASES = [f"1.{minor}.0" for minor in range(24)]
 some_releases = st.sets(st.sampled_from(RELEASES))

@@ -127,7 +127,7 @@ def test_fix_verifies_nothing_while_the_scripts_own_values_are_wrong(tmp_path):
 def test_the_run_goes_on_when_the_tracer_fails(tmp_path):
     program = """\
         import sys, torch
-        sys.modules["gradcase.guest.tracer.compat.memory"].address_of = lambda tensor: 1 / 0
+        sys.modules["gradcase.guest.torch_api.memory"].address_of = lambda tensor: 1 / 0
         x = torch.zeros(3, requires_grad=True)
         x.exp().mul(2).add_(1).sum().backward()
         print(x.grad.tolist())
@@ -142,16 +142,10 @@ def test_the_run_goes_on_when_the_tracer_fails(tmp_path):
     assert "some saved tensors, since the tracer failed (ZeroDivisionError" in finished.stdout
 
 
-def test_the_public_engine_takes_over_when_torch_has_changed_inside(tmp_path):
+def test_a_torch_that_has_changed_inside_is_said_to_be_unsupported(tmp_path):
     program = "import gradcase, torch\ndel torch._C._autograd.SavedTensor.register_hooks\n"
     program += "with gradcase.explain():\n"
     script(tmp_path, program + "".join(f"    {line}\n" for line in BUG.splitlines()))
     finished = with_gradcase_installed(tmp_path, "train.py", release="2.13")
-    assert "train.py:7   y += 1" in finished.stderr
-    assert "what only the full engine sees" in finished.stderr and "Engine: public." in finished.stderr
-
-
-def test_the_public_engine_can_be_chosen(tmp_path):
-    script(tmp_path, BUG)
-    finished = explain(tmp_path, "--json", "train.py", release="2.13", env={"GRADCASE_ENGINE": "Public"})
-    assert (written_lines(finished), json.loads(finished.stdout)["engine"]) == ([4], "public")
+    assert "this torch is not supported yet" in finished.stderr
+    assert "is at version 1; expected version 0" in finished.stderr

@@ -9,10 +9,10 @@ from support import missing
 
 from gradcase.base.scratch import remove_tree, scratch_folder
 from gradcase.guest.warden import kernel
-from gradcase.guest.warden.orders import Refusal
 from gradcase.launch.confinement.blame import blame, refusals_in
 from gradcase.launch.confinement.mounts import Layout, Mount, read_mounts
 from gradcase.launch.confinement.seatbelt import ports_in_use, profile
+from gradcase.wire.orders import Refusal
 
 TRACKER = [Refusal("connection", "tracker.example:443")]
 

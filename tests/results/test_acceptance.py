@@ -4,8 +4,8 @@ import pytest
 
 from gradcase.base.errors import InputError
 from gradcase.base.places import Place
-from gradcase.guest.tracer.findings import Finding
 from gradcase.results.acceptance import read_acceptance
+from gradcase.wire.findings import Finding
 
 
 def accepts(folder, table="", source="x.zero_()", file="vendor/deep/net.py"):

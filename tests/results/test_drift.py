@@ -5,9 +5,9 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gradcase.guest.numbers.record import GRADIENT, LOSS, NO_TENSOR, Entry, Record, Sketch, Tracked
-from gradcase.results.drift import TOLERANCE, judge
-from gradcase.results.gaps import line_up
+from gradcase.numbers.drift import TOLERANCE, judge
+from gradcase.numbers.gaps import line_up
+from gradcase.wire.record import GRADIENT, LOSS, NO_TENSOR, Entry, Record, Sketch, Tracked
 
 STEPS = range(1, 21)
 

@@ -29,14 +29,13 @@ class Scenario(NamedTuple):
     name: str
     writes: list
     lines: dict  # of the fields saved, needed and origin
-    engine: str = "full"
 
     def __str__(self):
         return f"{self.release}-{self.name}"
 
     @property
     def result(self):
-        return _results(self.program, self.release, self.engine)[self.name]
+        return _results(self.program, self.release)[self.name]
 
 
 def scenarios(program, releases):
@@ -68,13 +67,13 @@ def _expectations(source, function):
 
 
 @functools.lru_cache(maxsize=None)
-def _results(program, release, engine):
+def _results(program, release):
     python = pinned_python(release, REQUIREMENTS.get(program, ()))
     names = [scenario.name for scenario in scenarios(program, [release])]
     command = [python.executable, PROGRAMS / "runner.py", PROGRAMS / program, *names]
     done = subprocess.run(
         command,
-        env={**python.variables, "GRADCASE_ENGINE": engine},
+        env=python.variables,
         capture_output=True,
         text=True,
         timeout=300,

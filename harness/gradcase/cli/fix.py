@@ -15,8 +15,8 @@ from gradcase.cli.output import Meter
 from gradcase.environments.choice import Choice
 from gradcase.jobs.fixing.files import apply
 from gradcase.jobs.fixing.fix import fix
+from gradcase.jobs.fixing.report import as_json, as_text, diff
 from gradcase.launch.program import read_program
-from gradcase.reports.mending import as_json, as_text, diff
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +44,7 @@ def run(
         Choice(device=device or "cpu", **where),
         Meter(),
     )
-    mending = fix(program, requirements, choice, hide_gpus=device == "cpu", steps=steps, progress=meter)
+    answer = fix(program, requirements, choice, hide_gpus=device == "cpu", steps=steps, progress=meter)
     stream = sys.stderr if json else sys.stdout
 
     def show(patch: bytes) -> None:
@@ -54,23 +54,23 @@ def run(
         )
         stream.flush()
 
-    show(diff(mending.edits))
-    print("\n" * bool(mending.edits) + printable(as_text(mending)), file=stream)
-    if mending.library_edits:
+    show(diff(answer.edits))
+    print("\n" * bool(answer.edits) + printable(as_text(answer)), file=stream)
+    if answer.library_edits:
         print(
             "\nThis patch to the library is verified, and is not applied. It can go upstream:\n", file=stream
         )
-        show(diff(mending.library_edits))
-    written = write and mending.outcome == "verified"
+        show(diff(answer.library_edits))
+    written = write and answer.outcome == "verified"
     if written:
-        apply(mending.edits)
-        meter.notice(f"Patched {', '.join(path.name for path in mending.edits)}.")
-    elif mending.edits:
+        apply(answer.edits)
+        meter.notice(f"Patched {', '.join(path.name for path in answer.edits)}.")
+    elif answer.edits:
         meter.notice(
-            "Nothing was written." + (" --write applies the patch." if mending.outcome == "verified" else "")
+            "Nothing was written." + (" --write applies the patch." if answer.outcome == "verified" else "")
         )
     if json:
-        print_json(**as_json(mending, written))
-    if mending.complaints is not None:
+        print_json(**as_json(answer, written))
+    if answer.complaints is not None:
         return FAILED_OTHERWISE
-    return 0 if written or mending.outcome == "clean" else FOUND
+    return 0 if written or answer.outcome == "clean" else FOUND

@@ -14,11 +14,11 @@ from gradcase.cli import arguments
 from gradcase.cli.json_output import print_json
 from gradcase.cli.output import Meter
 from gradcase.environments.choice import Choice
+from gradcase.jobs.trying.answer import Trial
+from gradcase.jobs.trying.report import as_json, as_markdown, as_text
 from gradcase.jobs.trying.request import Request
 from gradcase.jobs.trying.trial import try_program
 from gradcase.launch.program import read_program
-from gradcase.reports.trial import as_json, as_markdown, as_text
-from gradcase.results.script_runs import Trial
 
 FOUND, SETUP_FAILED, UNDECIDED = 1, 3, 4
 

@@ -9,10 +9,10 @@ from typing import Collection, Mapping
 
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
-from gradcase.guest import journal
-from gradcase.guest.warden.orders import End
 from gradcase.launch.confinement.runs import Confinement, Log
 from gradcase.launch.script import Ending, Instrument
+from gradcase.wire import journal
+from gradcase.wire.orders import End
 
 
 class ForkedScript:
@@ -30,9 +30,7 @@ class ForkedScript:
         self.room = room = confinement.open_room(environment, patchable)
         room.passes_input = True
         room.patch({})
-        server = Instrument(
-            "gradcase.guest.rehearsal.forking", {"surroundings": room.surroundings()}, variables
-        )
+        server = Instrument("gradcase.guest.script.forking", {"surroundings": room.surroundings()}, variables)
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self._guest = confinement.start(
             room, overlay, room.program.words(room), server, device=device, **streams

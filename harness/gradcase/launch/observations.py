@@ -10,7 +10,7 @@ from gradcase.base.places import Place
 from gradcase.base.torch_errors import first_sentence
 from gradcase.cases import scripts
 from gradcase.cases.schema import Candidate, Case, LevelName, Side
-from gradcase.guest.numbers.record import Record, Slope
+from gradcase.wire.record import Record, Slope
 
 
 class Task(Struct, frozen=True):

@@ -11,11 +11,11 @@ from gradcase.base.package import GUEST
 from gradcase.base.scratch import scratch_folder
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
-from gradcase.guest import journal
-from gradcase.guest.tracer.findings import Finding
-from gradcase.guest.tracer.session import Session
-from gradcase.guest.warden.orders import End
 from gradcase.launch.guest import Guest
+from gradcase.wire import journal
+from gradcase.wire.findings import Finding
+from gradcase.wire.orders import End
+from gradcase.wire.session import Session
 
 _SECONDS_TO_END = 3
 

@@ -9,9 +9,9 @@ from urllib.parse import quote
 from gradcase.base.places import Place
 from gradcase.base.text import printable
 from gradcase.base.workspace import library_root
-from gradcase.guest.tracer.findings import Finding
-from gradcase.guest.tracer.report import headline, render_finding
 from gradcase.results.explanation import Explanation
+from gradcase.wire.findings import Finding
+from gradcase.wire.report import headline, render_finding
 
 _IN_A_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_A_PROPERTY = {**_IN_A_MESSAGE, **str.maketrans({":": "%3A", ",": "%2C"})}

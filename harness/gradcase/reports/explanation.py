@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradcase.guest.tracer.findings import Finding
-from gradcase.guest.tracer.report import render
 from gradcase.results.explanation import Explanation
+from gradcase.wire.findings import Finding
+from gradcase.wire.report import render
 
 
 def as_text(explanation: Explanation) -> str:

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Mapping, NamedTuple, Sequence
 
 from gradcase.base.text import as_keyword
-from gradcase.guest.tracer.findings import Finding
-from gradcase.guest.tracer.session import Session
+from gradcase.wire.findings import Finding
+from gradcase.wire.session import Session
 
 _COMMENT = re.compile(r"#\s*gradcase\s*:\s*ignore\b\s*(?:\[([^\]]*))?", re.IGNORECASE)
 _ANY = "*"

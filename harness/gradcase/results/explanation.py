@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Mapping, NamedTuple
 
 from gradcase.cases.schema import Case
-from gradcase.guest.tracer.findings import Finding
-from gradcase.guest.tracer.session import Session
 from gradcase.launch.script import Ending
+from gradcase.wire.findings import Finding
+from gradcase.wire.session import Session
 
 
 class Explanation(NamedTuple):

@@ -6,10 +6,10 @@ import collections
 from typing import Mapping, NamedTuple
 
 from gradcase.cases.schema import Case, LevelName, Side
-from gradcase.guest.numbers.comparison import Comparison, Rules
-from gradcase.guest.numbers.pairing import start_of
-from gradcase.guest.numbers.record import GRADIENT, LOSS, RESULT, VALUE, Difference, Record, Tracked
 from gradcase.launch.observations import Evidence, Failure, Recording
+from gradcase.numbers.comparison import Comparison, Rules
+from gradcase.numbers.pairing import start_of
+from gradcase.wire.record import GRADIENT, LOSS, RESULT, VALUE, Difference, Record, Tracked
 
 PROOFS = {
     "reference-run": "Its numbers were compared with the repro's, run with a copy of every saved tensor.",

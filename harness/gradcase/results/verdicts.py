@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from gradcase.cases.schema import SIDES, Candidate, Case, Device, Level, LevelName, Side, Verdict
 from gradcase.environments.plan import CellPlan
-from gradcase.guest.numbers.record import GRADIENT, LOSS, RESULT
 from gradcase.launch.observations import Failure, Lines, Observation
 from gradcase.results.proof import Unproven, prove
+from gradcase.wire.record import GRADIENT, LOSS, RESULT
 
 MEANINGS: dict[Verdict, str] = {
     "bug": "the documented failure: its error, or its wrong values where the bug is silent",

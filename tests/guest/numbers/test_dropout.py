@@ -8,8 +8,8 @@ from gradcase.environments.pinned import pinned_python
 # CUDA's fused kernel is stood in for by one that draws another mask too.
 PROGRAM = """
 import torch
-from gradcase.guest.numbers.dropout import share_masks
-from gradcase.guest.tracer.compat.patches import Patches
+from gradcase.guest.record.dropout import share_masks
+from gradcase.guest.torch_api.patches import Patches
 
 fused = torch._VF.dropout = lambda x, p, train: x * (torch.rand_like(x) < 1 - p) / (1 - p) if train else x
 x = torch.zeros(1000, requires_grad=True)

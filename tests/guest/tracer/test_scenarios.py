@@ -79,26 +79,3 @@ def test_leaves_correct_programs_alone(scenario):
     assert scenario.result["plain"]["error"] is None
     assert_unchanged(scenario)
     assert scenario.result["findings"] + scenario.result["warnings"] == []
-
-
-def on_the_public_engine(*programs):
-    releases = [release for release in RELEASES if release.startswith("2.") and release not in ("2.0", "2.1")]
-    return [each._replace(engine="public") for program in programs for each in scenarios(program, releases)]
-
-
-def test_the_public_engine_names_most_lines_that_raise_and_never_a_wrong_one():
-    loud = on_the_public_engine("saved_then_written.py", "refused_writes.py")
-    loud = [scenario for scenario in loud if scenario.result["plain"]["error"]]
-    named = 0
-    for scenario in loud:
-        lines = {each["write"]["line"] for each in scenario.result["findings"] if each["write"]}
-        assert lines <= {write.line for write in scenario.writes}, scenario
-        assert scenario.result["engine"] == "public"
-        named += bool(lines)
-    assert named >= 0.7 * len(loud)
-
-
-@pytest.mark.parametrize("scenario", on_the_public_engine("correct_training.py"), ids=str)
-def test_the_public_engine_leaves_correct_programs_alone(scenario):
-    assert_unchanged(scenario)
-    assert scenario.result["findings"] == []

@@ -25,7 +25,7 @@ def main() -> None:
         with open(boot["__file__"], "rb") as source:
             exec(compile(source.read(), source.name, "exec"), boot)
         boot["load_package"]()
-        importlib.import_module("gradcase.guest.journal").start_instrument()
+        importlib.import_module("gradcase.wire.journal").start_instrument()
     shadowed = importlib.machinery.PathFinder.find_spec("sitecustomize")
     if shadowed is not None and shadowed.loader is not None:
         module = sys.modules[shadowed.name] = importlib.util.module_from_spec(shadowed)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from contextlib import contextmanager
 from typing import Iterator
 
-from gradcase.guest.tracer.session import Session
+from gradcase.wire.session import Session
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Callable
 
 from gradcase.base.orphans import descendants
-from gradcase.guest.journal import Journal
-from gradcase.guest.warden.orders import End, Limits
+from gradcase.wire.journal import Journal
+from gradcase.wire.orders import End, Limits
 
 REPORT_NOW = getattr(signal, "SIGURG", None)  # a process without a handler ignores it
 _LEAST_SPACE = 1_000_000

@@ -11,9 +11,9 @@ import queue
 import threading
 
 from gradcase.base.orphans import descendants
-from gradcase.guest.journal import Journal
 from gradcase.guest.warden import connections, kernel, writes
-from gradcase.guest.warden.orders import SHARED_MEMORY, Guards, Refusal
+from gradcase.wire.journal import Journal
+from gradcase.wire.orders import SHARED_MEMORY, Guards, Refusal
 
 
 class Guard:

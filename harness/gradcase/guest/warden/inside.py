@@ -18,9 +18,9 @@ import sys
 from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
 from gradcase.guest.after_import import after_import
-from gradcase.guest.journal import Journal
 from gradcase.guest.warden import tree
-from gradcase.guest.warden.orders import Refusal
+from gradcase.wire.journal import Journal
+from gradcase.wire.orders import Refusal
 
 
 class Surroundings(NamedTuple):

@@ -12,9 +12,9 @@ import threading
 from typing import IO, Any, Callable, Sequence
 
 from gradcase.base.orphans import adopt_orphans, die_with_parent, kill_descendants
-from gradcase.guest.journal import Journal
 from gradcase.guest.warden.attending import attend
-from gradcase.guest.warden.orders import NO_SPACE, Guards, Limits, Orders
+from gradcase.wire.journal import Journal
+from gradcase.wire.orders import NO_SPACE, Guards, Limits, Orders
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gradcase.guest.warden import tree
 from gradcase.guest.warden.kernel import Call, When
-from gradcase.guest.warden.orders import SHARED_MEMORY, Guards
+from gradcase.wire.orders import SHARED_MEMORY, Guards
 
 _WORKING_DIRECTORY, _DOES_NOT_FOLLOW, _SET_FLAGS = -100, 0x100, 0x40086602
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC

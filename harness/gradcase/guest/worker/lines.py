@@ -9,7 +9,7 @@ from gradcase.base.places import Place
 from gradcase.base.torch_errors import OVERWRITTEN_OPENING, normalise
 from gradcase.guest.failures import Describer
 from gradcase.guest.tracer import trace
-from gradcase.guest.tracer.session import TRACER_FAILED
+from gradcase.wire.session import TRACER_FAILED
 
 
 def find_lines(

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from gradcase.guest.failures import Describer
-from gradcase.guest.numbers.autograd_off import RecorderWithoutAutograd
-from gradcase.guest.numbers.comparison import Comparison, Rules
-from gradcase.guest.numbers.differences import wrong_slopes
-from gradcase.guest.numbers.proof import Build, record_steps, with_gradients_cleared
-from gradcase.guest.numbers.record import Record
+from gradcase.guest.record.autograd_off import RecorderWithoutAutograd
+from gradcase.guest.record.differences import wrong_slopes
+from gradcase.guest.record.proof import Build, record_steps, with_gradients_cleared
+from gradcase.numbers.comparison import Comparison, Rules
+from gradcase.wire.record import Record
 
 
 def gather_evidence(

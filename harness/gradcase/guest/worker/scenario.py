@@ -32,7 +32,7 @@ class Scenario:
         self._require_on_device(self.leaves)
 
     def variables(self) -> Iterable[tuple[str, Any]]:
-        from gradcase.guest.numbers.search import captured  # imports torch
+        from gradcase.guest.record.search import captured  # imports torch
 
         return captured(self._step)
 

@@ -123,7 +123,7 @@ def _prove(task: dict[str, Any], module: types.ModuleType, failed: bool) -> dict
 
 
 def _measure(task: dict[str, Any], module: types.ModuleType) -> dict[str, int]:
-    from gradcase.guest.numbers.peaks import peaks  # imports torch
+    from gradcase.guest.record.peaks import peaks  # imports torch
 
     # Both are built first: torch's profiler remembers the addresses that it has seen, and would count
     # the release of a later tensor that happens to get one of them.

@@ -9,8 +9,8 @@ from typing import Mapping
 from gradcase.base import storage
 from gradcase.base.errors import InputError
 from gradcase.base.workspace import library_root
+from gradcase.jobs.fixing.answer import Edit
 from gradcase.launch.confinement.room import Patched
-from gradcase.results.mending import Edit
 
 
 class Originals:

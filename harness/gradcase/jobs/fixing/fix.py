@@ -9,19 +9,19 @@ from gradcase.base.progress import Progress
 from gradcase.base.workspace import library_root
 from gradcase.cases.corpus import load_corpus
 from gradcase.environments.choice import Choice
-from gradcase.guest.rehearsal.settings import Extent, Meaning
-from gradcase.guest.tracer.findings import Finding
+from gradcase.jobs.fixing import agreement
+from gradcase.jobs.fixing.answer import Answer, Cost
 from gradcase.jobs.fixing.files import Originals
 from gradcase.jobs.fixing.reference import DEFAULT_STEPS, PATIENCE, SECONDS, Reference
 from gradcase.jobs.fixing.search import Found, Search
 from gradcase.launch.confinement.room import Patched
 from gradcase.launch.confinement.runs import Confinement
+from gradcase.launch.fix_runs import FixRun, FixRuns
 from gradcase.launch.program import Program, environment_for
-from gradcase.launch.rehearsal import Rehearsal, Theatre
-from gradcase.results import agreement
 from gradcase.results.acceptance import read_acceptance
 from gradcase.results.matrix import recorded_matrix
-from gradcase.results.mending import Cost, Mending
+from gradcase.wire.findings import Finding
+from gradcase.wire.fix_settings import Extent, Meaning
 
 _MOST_NEIGHBOURS = 200
 _CONFINED = "The script will run several times. It cannot change your files or reach a server."
@@ -58,7 +58,7 @@ def fix(
     hide_gpus: bool,
     steps: int | None,
     progress: Progress,
-) -> Mending:
+) -> Answer:
     acceptance = read_acceptance(Path.cwd())
     originals = Originals()
     script = [] if program.is_module else [Path(program.name).resolve()]
@@ -72,50 +72,50 @@ def fix(
         progress.notice(
             _UNCONFINED if choice.unconfined else _NETWORKED if choice.allow_network else _CONFINED
         )
-        theatre = Theatre(confinement, environment, overlay, "cpu" if hide_gpus else None)
-        theatre.prepare_to_fork([path for path in script if path.is_file()])
+        runs = FixRuns(confinement, environment, overlay, "cpu" if hide_gpus else None)
+        runs.prepare_to_fork([path for path in script if path.is_file()])
         progress.notice("Looking for in-place writes", "dim")
         extent = Extent(0, steps or DEFAULT_STEPS, seconds=0 if steps else 2 * SECONDS)
-        traced = theatre.rehearse("trace", {}, extent, Meaning(), PATIENCE)
+        traced = runs.run("trace", {}, extent, Meaning(), PATIENCE)
         findings = traced.mendable
         acceptance.apply(traced.session)
         beyond = [each for each in traced.session.findings if each.spoils_values]
         warned = [f"Warning: {_short(each.place)}: {each.summary}." for each in traced.session.warnings]
         if beyond:
-            return Mending(
+            return Answer(
                 "none", _BEYOND.format(_short(beyond[0].place)), traced.session.findings, notes=warned
             )
         if not findings:
             return _without_findings(traced)._replace(notes=warned)
         if not any(process.runs_alone or process.set_variables for process in traced.processes):
-            theatre.fork_from_now_on()
+            runs.fork_from_now_on()
         progress.notice("Making the reference run", "dim")
-        reference = Reference(theatre, traced, steps)
+        reference = Reference(runs, traced, steps)
         found = Search(reference, originals.users_file, others, progress).mend(findings)
         in_library = [
             each
             for each in (*findings, *found.mended, found.left)
             if each and each.write and library_root(Path(each.write.file))
         ]
-        mending = _judged(found, findings, reference, originals, progress)
+        answer = _judged(found, findings, reference, originals, progress)
         if in_library and (found.left or found.is_last_resort):
             progress.notice("Trying patches to the library, without touching it", "dim")
             upstream = Search(reference, originals.any_file, others, progress).mend(findings)
             if not upstream.left and not reference.missing and not _plain_run(reference, upstream.patched):
-                mending = mending._replace(library_edits=originals.edits(upstream.patched))
-        return mending._replace(
-            notes=[*mending.notes, *warned, *dict.fromkeys(_mending_releases(in_library))]
+                answer = answer._replace(library_edits=originals.edits(upstream.patched))
+        return answer._replace(
+            notes=[*answer.notes, *warned, *dict.fromkeys(_releases_that_mend(in_library))]
         )
 
 
-def _without_findings(traced: Rehearsal) -> Mending:
+def _without_findings(traced: FixRun) -> Answer:
     if traced.blocked:
-        return Mending(
+        return Answer(
             "none", f"The script could not be checked: {traced.blocked}.", complaints=traced.complaints
         )
     if traced.failure:
         reason = f"The script fails for a reason other than an in-place write: {traced.failure}"
-        return Mending("none", reason, complaints=traced.complaints)
+        return Answer("none", reason, complaints=traced.complaints)
     stopped = any(process.stopped for process in traced.processes)
     extent = (
         f"the first {traced.passes:,} backward passes; --steps N looks further"
@@ -125,12 +125,12 @@ def _without_findings(traced: Rehearsal) -> Mending:
         else "the whole run"
     )
     unseen = f" Not seen: {'; '.join(traced.session.unseen)}." if traced.session.unseen else ""
-    return Mending("clean", f"No in-place write spoils a gradient in {extent}.{unseen}")
+    return Answer("clean", f"No in-place write spoils a gradient in {extent}.{unseen}")
 
 
 def _judged(
     found: Found, findings: Sequence[Finding], reference: Reference, originals: Originals, progress: Progress
-) -> Mending:
+) -> Answer:
     if found.left:
         tried = (
             f"The first that was tried was refused: {found.refusal}."
@@ -141,15 +141,15 @@ def _judged(
         is_installed = where and library_root(Path(where.file))
         library = ", in an installed library" if is_installed else ""
         reason = f"No patch to your files mends the write at {_short(where)}{library}. {tried}"
-        return Mending("none", reason, findings)
-    unverified = Mending("unverified", "", found.mended, originals.edits(found.patched))
+        return Answer("none", reason, findings)
+    unverified = Answer("unverified", "", found.mended, originals.edits(found.patched))
     if reference.missing:
         return unverified._replace(
             reason=f"{reference.missing} The patch stops the error, and may change the training."
         )
     progress.notice("Running the patched script under plain torch", "dim")
     if problem := _plain_run(reference, found.patched):
-        return Mending(
+        return Answer(
             "none", f"The patch that stops the error was refused under plain torch: {problem}.", findings
         )
     if reference.missing:
@@ -208,7 +208,7 @@ def _meanings(mended: Sequence[Finding], reference: Reference) -> Iterator[str]:
     yield from (_LEAF[meaning].format(_short(place)) for place, meaning in reference.leaf_writes)
 
 
-def _mending_releases(findings: Sequence[Finding]) -> Iterator[str]:
+def _releases_that_mend(findings: Sequence[Finding]) -> Iterator[str]:
     matrix = recorded_matrix(load_corpus()) if findings else None
     for case in matrix.cases if matrix else ():
         lines = matrix.lines(case, "full") if matrix and case.meta.full.fix_is_a_release else None

@@ -7,12 +7,12 @@ import time
 from typing import Sequence
 
 from gradcase.base.places import Place
-from gradcase.guest.rehearsal.settings import Extent, Meaning
-from gradcase.guest.tracer.findings import Finding
-from gradcase.guest.warden.orders import Limits
+from gradcase.jobs.fixing import agreement
 from gradcase.launch.confinement.room import Patched
-from gradcase.launch.rehearsal import Rehearsal, Theatre
-from gradcase.results import agreement
+from gradcase.launch.fix_runs import FixRun, FixRuns
+from gradcase.wire.findings import Finding
+from gradcase.wire.fix_settings import Extent, Meaning
+from gradcase.wire.orders import Limits
 
 DEFAULT_STEPS = 6
 # Without --steps, a run goes on for this long, so that a short script is covered to its last line.
@@ -21,11 +21,11 @@ PATIENCE = Limits(idle=20, busy=90)
 
 
 class Reference:
-    def __init__(self, theatre: Theatre, traced: Rehearsal, steps: int | None) -> None:
+    def __init__(self, runs: FixRuns, traced: FixRun, steps: int | None) -> None:
         """`traced` is the unpatched script under the tracer."""
-        self._theatre = theatre
+        self._runs = runs
         self._runs_alone = any(process.runs_alone for process in traced.processes)
-        self._second: Rehearsal | None = None
+        self._second: FixRun | None = None
         self.missing: str | None = None
         """Why nothing can be verified."""
         self.meaning = Meaning(
@@ -44,20 +44,20 @@ class Reference:
 
     def side_by_side(
         self, runs: Sequence[tuple[str, Patched]], *, in_detail_only: bool = False
-    ) -> list[Rehearsal]:
+    ) -> list[FixRun]:
         extent = self.extent._replace(stop_at=self.extent.detail_to) if in_detail_only else self.extent
-        pool = concurrent.futures.ThreadPoolExecutor(1 if self._runs_alone or self._theatre.forks else 2)
+        pool = concurrent.futures.ThreadPoolExecutor(1 if self._runs_alone or self._runs.forks else 2)
         try:
             return list(
                 pool.map(
-                    lambda run: self._theatre.rehearse(run[0], run[1], extent, self.meaning, self._limits),
+                    lambda run: self._runs.run(run[0], run[1], extent, self.meaning, self._limits),
                     runs,
                 )
             )
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def disagreement(self, run: Rehearsal) -> str | None:
+    def disagreement(self, run: FixRun) -> str | None:
         """A second reference run is made only to explain one: a run that agrees has shown that it repeats."""
         if run.blocked:
             self.missing = self.missing or f"The patched script could not be checked: {run.blocked}."
@@ -81,7 +81,7 @@ class Reference:
 
     def _run(self) -> None:
         began = time.monotonic()
-        self.run = self._theatre.rehearse("reference", {}, self._sought, self.meaning, PATIENCE)
+        self.run = self._runs.run("reference", {}, self._sought, self.meaning, PATIENCE)
         self._limits = PATIENCE._replace(total=120 + 30 * (time.monotonic() - began))
         if self.run.has_stalled and self.run.end.stopped_for:  # so will the others, and need no long wait
             self._limits = self._limits._replace(

@@ -8,10 +8,10 @@ from typing import Callable, Iterator, NamedTuple, Sequence
 
 from gradcase.base.places import Place
 from gradcase.base.progress import Progress
-from gradcase.guest.tracer.findings import Finding
 from gradcase.jobs.fixing.proposals.choosing import Proposal, Proposer
 from gradcase.jobs.fixing.reference import Reference
 from gradcase.launch.confinement.room import Patched
+from gradcase.wire.findings import Finding
 
 MOST_TRIES = 60
 

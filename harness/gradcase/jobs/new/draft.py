@@ -13,8 +13,8 @@ from gradcase.cases.reading import DRAFT_MARK
 from gradcase.cases.scripts import Script
 from gradcase.jobs.new.branches import side_by_side
 from gradcase.jobs.new.reshaping import reshape
+from gradcase.jobs.trying.answer import Run
 from gradcase.launch.observations import ScriptError
-from gradcase.results.script_runs import Run
 
 _DRAFT = '''\
 # /// script

@@ -20,11 +20,11 @@ from gradcase.environments.choice import Choice
 from gradcase.jobs.fixing.fix import fix
 from gradcase.jobs.new.draft import commonest_failure, draft_case
 from gradcase.jobs.trying import bisection
+from gradcase.jobs.trying.answer import Run
 from gradcase.jobs.trying.request import Request
 from gradcase.jobs.trying.runner import Runner
 from gradcase.launch.confinement.runs import Confinement
 from gradcase.launch.program import Program
-from gradcase.results.script_runs import Run
 
 # `python cases/NAME.py` puts the case ahead of any module with its name.
 _MODULES = {"torch", "torchvision", "numpy", "conftest", *sys.stdlib_module_names}
@@ -90,11 +90,11 @@ def _verified_fix(
     source: Path, requirements: Sequence[str], choice: Choice, progress: Progress
 ) -> str | None:
     program = Program(str(source), [], is_module=False)
-    mending = fix(
+    answer = fix(
         program, requirements, choice, hide_gpus=choice.device == "cpu", steps=None, progress=progress
     )
-    if mending.outcome == "verified" and list(mending.edits) == [source.resolve()]:
-        return importlib.util.decode_source(mending.edits[source.resolve()].after)
+    if answer.outcome == "verified" and list(answer.edits) == [source.resolve()]:
+        return importlib.util.decode_source(answer.edits[source.resolve()].after)
     progress.notice("No patch to the script was verified, so the fix is left for you to write.")
     return None
 

@@ -7,9 +7,9 @@ from collections import Counter
 
 from gradcase.base.torch_errors import normalise
 from gradcase.cases.schema import Case, LevelName
+from gradcase.jobs.trying.answer import Boundary
 from gradcase.matching.ranking import corpus_matcher
 from gradcase.results.matrix import Column, Matrix, recorded_matrix
-from gradcase.results.script_runs import Boundary
 
 _COMMON_IN = 0.1  # of the cases
 

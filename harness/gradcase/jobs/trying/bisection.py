@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Callable, Collection, Mapping, Sequence
 
-from gradcase.results.script_runs import Boundary, Run
+from gradcase.jobs.trying.answer import Boundary, Run
 
 
 def bisect(

@@ -7,9 +7,9 @@ from typing import Callable, Collection, Sequence
 
 from gradcase.base.places import Place
 from gradcase.jobs.trying import bisection
+from gradcase.jobs.trying.answer import ChangedTest, Run
 from gradcase.jobs.trying.runner import Runner
-from gradcase.launch.trial import Manner
-from gradcase.results.script_runs import ChangedTest, Run
+from gradcase.launch.try_runs import Manner
 
 _IN_PLACE = re.compile(r"in-?place|single memory location|can't be cast|mutate|[Ii]nference tensor")
 

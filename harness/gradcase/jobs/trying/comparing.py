@@ -6,12 +6,12 @@ import functools
 from pathlib import Path
 from typing import Callable, Sequence
 
-from gradcase.guest.numbers.record import LOSS, Difference
-from gradcase.guest.trying.settings import START, Handling
-from gradcase.launch.trial import Numbers
-from gradcase.results import drift
-from gradcase.results.drift import Verdict
-from gradcase.results.gaps import Gap, first_nan
+from gradcase.numbers import drift
+from gradcase.numbers.drift import Verdict
+from gradcase.numbers.gaps import Gap, first_nan
+from gradcase.wire.record import LOSS, Difference
+from gradcase.wire.try_numbers import Numbers
+from gradcase.wire.try_settings import START, Handling
 
 Rerun = Callable[[str, Handling, Path, bool], Sequence[Numbers]]
 

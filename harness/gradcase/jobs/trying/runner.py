@@ -14,14 +14,15 @@ from gradcase.base.workspace import cache_directory
 from gradcase.cases.scripts import read_script
 from gradcase.environments.pinned import Build, NoWheels, PinnedReleases
 from gradcase.environments.project import find_project, read_pyproject, table
-from gradcase.guest.trying.settings import Handling
-from gradcase.guest.warden.orders import Limits
+from gradcase.jobs.trying.answer import Run
+from gradcase.jobs.trying.outcomes import judge_run
 from gradcase.jobs.trying.request import Request
 from gradcase.launch.confinement.runs import Confinement, Log
 from gradcase.launch.script import Ending
-from gradcase.launch.trial import Manner, Numbers, numbers_of, run_program
-from gradcase.results.outcomes import judge_run
-from gradcase.results.script_runs import Run
+from gradcase.launch.try_runs import Manner, numbers_of, run_program
+from gradcase.wire.orders import Limits
+from gradcase.wire.try_numbers import Numbers
+from gradcase.wire.try_settings import Handling
 
 
 class Runner:

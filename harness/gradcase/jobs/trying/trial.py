@@ -12,19 +12,20 @@ from gradcase.base.errors import InputError
 from gradcase.base.progress import Progress
 from gradcase.base.workspace import find_workspace
 from gradcase.environments.locks.folder import LockFolder
-from gradcase.guest.trying.settings import Handling
 from gradcase.jobs.trying import bisection
 from gradcase.jobs.trying.alike_cases import cases_at
+from gradcase.jobs.trying.answer import Run, Trial, stretches
 from gradcase.jobs.trying.changed_tests import bisect_tests, changed_tests
 from gradcase.jobs.trying.comparing import Comparer
+from gradcase.jobs.trying.outcomes import reconsider
 from gradcase.jobs.trying.request import Request
 from gradcase.jobs.trying.runner import Runner
 from gradcase.launch.confinement.runs import Confinement
 from gradcase.launch.smoke import has_api
-from gradcase.launch.trial import Manner, Numbers, numbers_of
-from gradcase.results.drift import Verdict
-from gradcase.results.outcomes import reconsider
-from gradcase.results.script_runs import Run, Trial, stretches
+from gradcase.launch.try_runs import Manner, numbers_of
+from gradcase.numbers.drift import Verdict
+from gradcase.wire.try_numbers import Numbers
+from gradcase.wire.try_settings import Handling
 
 
 def try_program(request: Request, progress: Progress) -> Trial:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, Mapping, Sequence
 
-from gradcase.guest.warden.orders import Refusal
+from gradcase.wire.orders import Refusal
 
 _ALLOW_NETWORK = "--allow-network lets the script reach it"
 _WRITE_ELSEWHERE = "give the script a folder inside the project to write to, or pass --unconfined"

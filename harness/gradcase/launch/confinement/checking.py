@@ -12,13 +12,13 @@ from typing import Callable
 from gradcase.base.errors import SetupError
 from gradcase.base.scratch import FullFolder, scratch_folder
 from gradcase.environments.own import OwnEnvironment
-from gradcase.guest.journal import Journal
 from gradcase.guest.warden.attending import is_full
-from gradcase.guest.warden.orders import Limits
 from gradcase.launch.confinement.folders import Folders
 from gradcase.launch.confinement.room import Booking, Room
 from gradcase.launch.guest import Guest
 from gradcase.launch.program import Program
+from gradcase.wire.journal import Journal
+from gradcase.wire.orders import Limits
 
 # The last line fails on an overlay whose own folder cannot hold what marks a deletion.
 _PROGRAM = """

@@ -11,9 +11,9 @@ from typing import Sequence
 
 from gradcase.guest.warden import tree
 from gradcase.guest.warden.inside import Surroundings
-from gradcase.guest.warden.orders import Guards
 from gradcase.launch.confinement.folders import could_be_a_file, nearest
 from gradcase.launch.confinement.room import Booking, Room
+from gradcase.wire.orders import Guards
 
 # These lead to programs and libraries, which are not written.
 _LEFT_AS_THEY_ARE = ("PATH", "PREFIX", "VIRTUAL_ENV", "PYTHONHOME", "CUDA_HOME", "OLDPWD")

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Iterator, NamedTuple, Sequence
 
 from gradcase.environments.project import find_project
-from gradcase.guest.warden.orders import SHARED_MEMORY
 from gradcase.guest.warden.tree import KERNELS_FOLDERS, is_under
 from gradcase.launch.program import Program
+from gradcase.wire.orders import SHARED_MEMORY
 
 _MOST_BYTES, _LARGEST_FILE, _MOST_ENTRIES = 200_000_000, 50_000_000, 5000
 _NOT_THE_PROJECT = {"pyvenv.cfg", "conda-meta", "HEAD"}  # what an environment or a git folder holds

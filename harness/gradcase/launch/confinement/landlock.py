@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gradcase.guest.warden.orders import Guards
 from gradcase.launch.confinement.copies import WholeCopy
 from gradcase.launch.confinement.devices import gpu_files
 from gradcase.launch.confinement.room import Booking
+from gradcase.wire.orders import Guards
 
 _HARMLESS = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts")
 

@@ -11,12 +11,12 @@ import stat
 from pathlib import Path
 from typing import Iterator
 
-from gradcase.guest.warden.orders import SHARED_MEMORY, Guards
 from gradcase.guest.warden.sockets import USER_DIRECTORIES, unix_sockets
 from gradcase.launch.confinement.devices import gpu_files
 from gradcase.launch.confinement.folders import nearest
 from gradcase.launch.confinement.mounts import Layout
 from gradcase.launch.confinement.room import Booking, Room
+from gradcase.wire.orders import SHARED_MEMORY, Guards
 
 _ROOTS_FILE_RIGHTS = ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER")
 _LARGEST_REBUILT_FILE = 5_000_000

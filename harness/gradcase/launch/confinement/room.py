@@ -17,9 +17,9 @@ from gradcase.base.workspace import cache_directory
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment, Launch
 from gradcase.guest.warden.inside import BYTECODE, Surroundings
-from gradcase.guest.warden.orders import Guards, Limits, Orders
 from gradcase.launch.confinement.folders import Folders
 from gradcase.launch.program import Program
+from gradcase.wire.orders import Guards, Limits, Orders
 
 Patched = Mapping[Path, bytes]
 

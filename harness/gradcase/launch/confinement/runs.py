@@ -15,9 +15,7 @@ from gradcase.base.scratch import FullFolder, scratch_folder
 from gradcase.environments.choice import Choice
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
-from gradcase.guest.journal import Journal
 from gradcase.guest.warden.attending import is_full
-from gradcase.guest.warden.orders import NO_SPACE, End, Limits
 from gradcase.launch.confinement.blame import blame, refusals_in
 from gradcase.launch.confinement.choosing import choose
 from gradcase.launch.confinement.folders import folders_of
@@ -25,6 +23,8 @@ from gradcase.launch.confinement.room import Booking, Patched, Room
 from gradcase.launch.guest import Guest
 from gradcase.launch.program import Program
 from gradcase.launch.script import Ending, Instrument, variables_for
+from gradcase.wire.journal import Journal
+from gradcase.wire.orders import NO_SPACE, End, Limits
 
 OUTPUT_LIMIT = 10_000_000
 _TAIL = 100_000

@@ -42,8 +42,8 @@ def observe(scenario):
 def main(path, *names):
     warnings.simplefilter("ignore")
     load("gradcase", PACKAGE)
+    from gradcase.guest.torch_api import hook_stack
     from gradcase.guest.tracer import trace
-    from gradcase.guest.tracer.compat import hook_stack
 
     program = load("program", path)
     results = {}

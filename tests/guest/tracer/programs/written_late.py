@@ -12,7 +12,7 @@ LAST = 44
 
 
 def _is_last(step):
-    memory = sys.modules.get("gradcase.guest.tracer.compat.memory")
+    memory = sys.modules.get("gradcase.guest.torch_api.memory")
     if step == LAST and memory and memory.TELLS_BORROWED:  # or `array` keeps it awake
         assert sys.gettrace() is None
     return step == LAST

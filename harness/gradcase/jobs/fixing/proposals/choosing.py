@@ -9,9 +9,9 @@ from typing import Callable, Iterator, NamedTuple, Sequence
 import libcst as cst
 
 from gradcase.base.places import Place
-from gradcase.guest.tracer.findings import Finding
 from gradcase.jobs.fixing.proposals import copies, settings, training, writes
 from gradcase.jobs.fixing.proposals.source import Changes, Source
+from gradcase.wire.findings import Finding
 
 _REFUSED_VIEWS = ("multi-output-view", "no-grad-view")
 

@@ -1,0 +1,123 @@
+"""Turns a saved tensor that has changed into a finding."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Iterable
+
+from gradcase.guest.advice import remedies
+from gradcase.guest.advice.naming import Names
+from gradcase.guest.observe.frames import Stack
+from gradcase.guest.observe.origins import building_of
+from gradcase.guest.observe.watchlist import Watched, Write
+from gradcase.guest.torch_api.modules import DDP_FILE
+from gradcase.guest.torch_api.tensors import base_of
+from gradcase.wire.findings import Finding
+
+
+def culprit(watched: Watched) -> Write:
+    """The first write. Another thread's may still be under way, and then nothing is known of it."""
+    return watched.writes[0] if watched.writes else watched.hidden_write or Write(None)
+
+
+def sighting(write: Write) -> object:
+    """Equal where a finding would be. It is cheaper than one, for a bug that is met at every step."""
+    stack = write.stack
+    return (stack.outside_torch, stack.module if building_of(stack) else None) if stack else write.between
+
+
+def is_broadcast(stack: Stack) -> bool:
+    return bool(stack.in_torch and stack.in_torch.file.endswith(DDP_FILE))
+
+
+def places_of_write(stack: Stack | None, saved: Stack | None = None) -> dict[str, Any]:
+    """The fields of a finding that say where the write was."""
+    clues = {
+        **building_of(stack),
+        **({"saved by": saved.in_user_code} if saved and saved.in_user_code else {}),
+    }
+    if stack is None:
+        return {"clues": clues}
+    caller = stack.in_user_code if stack.in_user_code != stack.outside_torch else None
+    return {
+        "write": stack.outside_torch,
+        "inside": stack.in_torch,
+        "caller": caller,
+        "callers": stack.callers,
+        "clues": clues,
+    }
+
+
+def diagnose(
+    watched: Watched,
+    saver: str | None,
+    needed: Stack,
+    error: RuntimeError | None,
+    aliases: Iterable[Watched],
+) -> Finding:
+    write = culprit(watched)
+    names = Names()
+    owner = names.owner_of(watched.tensor) if watched.tensor is not None else None
+    module = names.module_running(write.stack)
+    mechanism = _mechanism(watched, write.stack, aliases)
+
+    subject = f"the {owner[0]} {owner[1]}" if owner else "a tensor"
+    saver_module = names.module_running(watched.saved)
+    saved = f"saved by {saver or watched.output_of or 'autograd'}"
+    saved += f" in module {saver_module}" if saver_module else ""
+    return Finding(
+        silent=error is None,
+        mechanism=mechanism,
+        summary=f"{subject}, {saved}, was changed in place",
+        advice=_advice(watched, write, mechanism, module),
+        between=write.between,
+        saved=watched.saved.outside_torch,
+        needed=needed.outside_torch,
+        module=module,
+        parameter=owner[1] if owner else None,
+        error=str(error) if error else None,
+        **places_of_write(write.stack, watched.saved),
+    )
+
+
+def _mechanism(watched: Watched, stack: Stack | None, aliases: Iterable[Watched]) -> str:
+    if stack and is_broadcast(stack):
+        return "ddp-buffer"
+    if (stack and stack.in_optimizer) or _is_update_by_hand(watched, stack):
+        # The same line has saved the new weights, so this graph reaches back into an earlier iteration.
+        ran_again = any(
+            other.saved.outside_torch == watched.saved.outside_torch and other.version > watched.version
+            for other in aliases
+        )
+        return "recurrent-state" if watched.used and ran_again else "step-before-backward"
+    if not watched.writes:
+        return "aliasing"
+    saved_by_its_maker = any(
+        other.output_of and other.version == watched.version for other in [watched, *aliases]
+    )
+    return "saved-output" if saved_by_its_maker else "saved-input"
+
+
+def _is_update_by_hand(watched: Watched, stack: Stack | None) -> bool:
+    """A trainable leaf that changed outside any module's forward, once it had a gradient."""
+    tensor = watched.tensor
+    if tensor is None or stack is None or stack.module is not None:
+        return False
+    base = base_of(tensor)
+    return bool(base.is_leaf and base.requires_grad and (watched.used or base.grad is not None))
+
+
+def _advice(watched: Watched, write: Write, mechanism: str, module: str | None) -> str:
+    if mechanism == "aliasing":
+        return remedies.FOR_HIDDEN_WRITE
+    if write.stack is None:
+        return remedies.FOR_UNKNOWN_WRITE
+    place = write.stack.outside_torch
+    located = [(each.stack.outside_torch, each.method) for each in watched.writes if each.stack]
+    text = remedies.for_write(
+        mechanism, write.stack, module, {method for at, method in located if at == place}
+    )
+    later = list(dict.fromkeys(f"{os.path.basename(at.file)}:{at.line}" for at, _ in located if at != place))
+    if later and mechanism not in remedies.FOR_MECHANISM:
+        text += f"\nThe same tensor is written again at {', '.join(later)}."
+    return text

@@ -1,0 +1,191 @@
+"""What a statement writes to, and which expressions are other names for existing memory."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from typing import Iterator
+
+from gradcase.guest.observe.statements import Statement
+
+# Each may return the memory of what it is called on.
+_ALIASING_METHODS = frozenset(
+    """
+    as_tensor asarray buffers chunk contiguous copy cpu cuda detach double expand expand_as flatten float get
+    from_numpy half items long named_buffers named_parameters narrow numpy parameters permute ravel reshape
+    reshape_as select split squeeze state_dict t to transpose type unbind unflatten unfold unsqueeze values
+    view view_as
+    """.split()  # noqa: SIM905
+)
+_ALIASING_FUNCTIONS = frozenset(("list", "tuple", "dict", "OrderedDict", "enumerate", "zip", "copy"))
+_MODULES = frozenset(("torch", "np", "numpy", "copy", "collections"))
+_METADATA = frozenset(
+    ("shape", "size", "dim", "ndim", "dtype", "device", "numel", "requires_grad", "grad_fn")
+)
+_METADATA |= {
+    "data_ptr",
+    "stride",
+    "is_cuda",
+    "keys",
+    "grad",
+    "retain_grad",
+    "register_hook",
+    "requires_grad_",
+}
+_CHANGES = frozenset(("append", "appendleft", "extend", "insert", "clear", "setdefault", "update", "remove"))
+_GLANCES = frozenset(("len", "isinstance", "type", "id", "bool", "hasattr"))
+
+
+def inner(node: ast.AST) -> ast.expr | None:
+    """`a` of `a.b`, `a[i]` and `a.b()`."""
+    if isinstance(node, ast.Call):
+        return node.func.value if isinstance(node.func, ast.Attribute) else None
+    return node.value if isinstance(node, (ast.Attribute, ast.Subscript, ast.Starred)) else None
+
+
+def chain(node: ast.expr | None) -> Iterator[ast.expr]:
+    """The expression, and each that it is taken from."""
+    while node is not None:
+        yield node
+        node = inner(node)
+
+
+def root_name(node: ast.expr | None) -> str | None:
+    return getattr([None, *chain(node)][-1], "id", None)
+
+
+def last_name(node: ast.AST | None) -> str:
+    """`b` of `b`, `a.b` and `a.b()`."""
+    node = node.func if isinstance(node, ast.Call) else node
+    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
+
+
+def words(name: str) -> set[str]:
+    return set(re.findall("[a-z]+", re.sub("([a-z])([A-Z])", r"\1_\2", name).lower()))
+
+
+def key_of(node: ast.Subscript) -> ast.AST:
+    index: ast.AST = node.slice
+    return index.value if type(index).__name__ == "Index" else index  # type: ignore[attr-defined]  # Python 3.8
+
+
+def may_alias(method: str) -> bool:
+    return method in _ALIASING_METHODS or method.endswith("_")
+
+
+def aliased(node: ast.AST | None) -> list[ast.expr]:
+    """The expressions whose memory this one may give out. None for one that computes a new value."""
+    if isinstance(node, ast.Name):
+        return [node]
+    if isinstance(node, (ast.Attribute, ast.Subscript)):
+        return [node] if aliased(node.value) else []
+    parts: list[ast.expr] = []
+    if isinstance(node, ast.Call):
+        name, receiver = last_name(node), inner(node)
+        if receiver is None or getattr(receiver, "id", "") in _MODULES:
+            is_aliasing = name in _ALIASING_FUNCTIONS or (receiver is not None and name in _ALIASING_METHODS)
+            parts = [*node.args, *(each.value for each in node.keywords)] if is_aliasing else []
+        elif may_alias(name):
+            parts = [receiver]
+    elif isinstance(node, (ast.List, ast.Tuple)):
+        parts = node.elts
+    elif isinstance(node, ast.Dict):
+        parts = node.values
+    elif isinstance(node, ast.IfExp):
+        parts = [node.body, node.orelse]
+    elif isinstance(node, (ast.ListComp, ast.DictComp)):
+        element = node.elt if isinstance(node, ast.ListComp) else node.value
+        parts = [element, *(each.iter for each in node.generators)] if aliased(element) else []
+    return [source for part in parts for source in aliased(part)]
+
+
+@functools.lru_cache(maxsize=4096)
+def is_entered_repeatedly(statement: Statement) -> bool:
+    """Python reports each of its lines and, from 3.12, each turn of a comprehension."""
+    return len(statement.lines) > 1 or any(isinstance(node, ast.comprehension) for node in statement.walk())
+
+
+def bound_from(statement: Statement) -> ast.expr | None:
+    node = statement.node
+    if isinstance(node, (ast.Assign, ast.AnnAssign)):
+        return node.value
+    return node.iter if isinstance(node, ast.For) else None
+
+
+def arguments(statement: Statement) -> list[ast.expr]:
+    """Of all its calls."""
+    calls = [node for node in statement.walk() if isinstance(node, ast.Call)]
+    return [each for call in calls for each in (*call.args, *(keyword.value for keyword in call.keywords))]
+
+
+@functools.lru_cache(maxsize=4096)
+def target_of(statement: Statement, method: str | None) -> ast.expr | None:
+    """What it writes to with this method of Tensor or, without one, by whatever means. None if in doubt."""
+    node = statement.node
+    stored = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
+    if isinstance(node, ast.AugAssign) and (method is None or method.startswith("__i")):
+        return node.target
+    if method in (None, "__setitem__", "data") and isinstance(stored, (ast.Subscript, ast.Attribute)):
+        is_write = isinstance(stored, ast.Subscript) or stored.attr == "data"
+        if is_write:
+            return stored.value
+    calls = [each for each in statement.walk() if isinstance(each, ast.Call)]
+    if method is not None:
+        receivers = [inner(call) for call in calls if last_name(call) == method]
+        return receivers[0] if len(receivers) == 1 else None
+    for call in calls:
+        if out := next((each.value for each in call.keywords if each.arg == "out"), None):
+            return out
+        if last_name(call).endswith("_") or any(each.arg == "inplace" for each in call.keywords):
+            is_function = inner(call) is None or last_name(inner(call)) in (
+                "torch",
+                "init",
+                "F",
+                "functional",
+            )
+            return next(iter(call.args), None) if is_function else inner(call)
+    return None
+
+
+def uses_after_a_call(statement: Statement, name: str) -> bool:
+    """As `x + block(x)` does: the sum is taken once the call has returned."""
+    sums = [node for node in statement.walk() if isinstance(node, ast.BinOp)]
+    pairs = [pair for node in sums for pair in ((node.left, node.right), (node.right, node.left))]
+    return any(
+        getattr(one, "id", None) == name
+        and any(isinstance(call, ast.Call) and name in map(last_name, call.args) for call in ast.walk(other))
+        for one, other in pairs
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def reads(statement: Statement) -> list[ast.expr]:
+    """The longest names, attributes and items whose values it uses, and not just their shape or length."""
+    found: list[ast.expr] = []
+
+    def visit(node: ast.AST, is_used: bool) -> None:
+        if isinstance(node, (ast.Name, ast.Attribute, ast.Subscript)):
+            parts = list(chain(node))
+            is_glance = any(getattr(each, "attr", "") in _METADATA | _CHANGES for each in parts)
+            if is_used and not is_glance and isinstance(node.ctx, ast.Load):
+                found.append(node)
+            for part in parts:
+                others = [] if isinstance(part, ast.Name) else list(ast.iter_child_nodes(part))
+                for child in others:
+                    if child is not inner(part) and child is not getattr(part, "func", None):
+                        visit(child, True)
+            if isinstance(parts[-1], ast.Call):
+                visit(parts[-1].func, False)
+        elif not isinstance(node, ast.Lambda):
+            is_glance = (isinstance(node, ast.Call) and last_name(node) in _GLANCES) or (
+                isinstance(node, ast.Compare)
+                and isinstance(node.ops[0], (ast.Is, ast.IsNot, ast.In, ast.NotIn))
+            )
+            is_glance = is_glance or (isinstance(node, ast.Call) and last_name(node).endswith("_like"))
+            for child in ast.iter_child_nodes(node):
+                visit(child, not is_glance and not isinstance(getattr(node, "op", None), ast.Not))
+
+    for part in statement.parts:
+        visit(part, part is not getattr(statement.node, "test", None))
+    return found

@@ -1,0 +1,133 @@
+"""The values behind a running statement's names, found without running any of the program's code."""
+
+from __future__ import annotations
+
+import ast
+import collections
+import itertools
+import sys
+from types import FrameType
+from typing import Any, Iterator, NamedTuple
+
+import torch
+
+from gradcase.guest.observe import statements, syntax
+from gradcase.guest.observe.frames import outside_torch
+from gradcase.guest.observe.statements import Statement
+from gradcase.guest.torch_api import memory, modules
+
+_SEQUENCES = (list, tuple, collections.deque)
+_MOST_STEPS = 6  # from one name to the one that it was taken from
+_BOTH_ENDS = 32  # of a long container, only this many items at each end are looked at
+
+
+def is_a(value: object, kind: type | tuple[type, ...]) -> bool:
+    """Not isinstance, which would run the code of proxies and lazy objects."""
+    return issubclass(type(value), kind)
+
+
+def is_array(value: object) -> bool:
+    return is_a(value, getattr(sys.modules.get("numpy"), "ndarray", ()))
+
+
+def value_of(node: ast.AST | None, frame: FrameType) -> Any:
+    """None unless it is a constant, a variable, a plain attribute, or an item of a built-in container."""
+    if isinstance(node, ast.Constant):
+        return node.value
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        number = value_of(node.operand, frame)
+        return -number if type(number) is int else None
+    if isinstance(node, ast.Name):
+        variables = frame.f_locals
+        return variables[node.id] if node.id in variables else frame.f_globals.get(node.id)
+    if isinstance(node, ast.Attribute):
+        owner = value_of(node.value, frame)
+        if is_a(owner, torch.Tensor):
+            return (
+                owner
+                if node.attr == "data"
+                else owner.grad
+                if node.attr == "grad" and owner.is_leaf
+                else None
+            )
+        return modules.member(owner, node.attr)
+    if isinstance(node, ast.Subscript):
+        return item_of(value_of(node.value, frame), value_of(syntax.key_of(node), frame))
+    return None
+
+
+def item_of(container: Any, key: Any) -> Any:
+    if type(key) not in (int, str):
+        return None
+    if modules.is_module(container):
+        children = dict(modules.children(container))
+        container = children if type(key) is str else list(children.values())
+    if is_a(container, dict):
+        return dict.get(container, key)
+    kind = next((kind for kind in _SEQUENCES if is_a(container, kind)), None)
+    if kind and type(key) is int and -kind.__len__(container) <= key < kind.__len__(container):
+        return kind.__getitem__(container, key)
+    return None
+
+
+def nearest_value(node: ast.expr | None, frame: FrameType) -> Any:
+    """Its own, or that of the nearest expression that it is taken from."""
+    return next((v for each in syntax.chain(node) if (v := value_of(each, frame)) is not None), None)
+
+
+def items_of(container: Any) -> list[Any]:
+    """Of a built-in container or a dataclass. Of a long one, those at both ends."""
+    if hasattr(type(container), "__dataclass_fields__"):
+        container = getattr(container, "__dict__", None)
+    if is_a(container, dict):
+        items: Any = dict.values(container)
+    elif kind := next((kind for kind in _SEQUENCES if is_a(container, kind)), None):
+        items = container if type(container) is kind else list(kind.__iter__(container))
+    else:
+        return []
+    if len(items) <= 2 * _BOTH_ENDS:
+        return list(items)
+    return [*itertools.islice(items, _BOTH_ENDS), *list(itertools.islice(reversed(items), _BOTH_ENDS))[::-1]]
+
+
+def tensors_within(value: Any, depth: int = 4) -> Iterator[Any]:
+    """An array that `.numpy()` made stands for its tensor."""
+    while is_array(value) and value.base is not None:
+        value = value.base
+    if is_a(value, torch.Tensor):
+        yield value
+    elif depth:
+        for item in items_of(value):
+            yield from tensors_within(item, depth - 1)
+
+
+def shares_memory(value: Any, address: int) -> bool:
+    return is_a(value, torch.Tensor) and bool(address) and memory.address_of(value) == address
+
+
+class Source(NamedTuple):
+    node: ast.expr
+    frame: FrameType
+
+    @property
+    def value(self) -> Any:
+        return value_of(self.node, self.frame)
+
+
+def lineage(
+    node: ast.expr | None, statement: Statement, frame: FrameType, steps: int = _MOST_STEPS
+) -> Iterator[Source]:
+    """The expression and all that it may have been taken from: through assignments, loops and calls."""
+    for each in syntax.chain(node):
+        yield Source(each, frame)
+    name = syntax.root_name(node)
+    if not name or not steps:
+        return
+    if binding := statements.binding_of(name, frame.f_code.co_filename, statement):
+        for source in syntax.aliased(syntax.bound_from(binding)):
+            yield from lineage(source, binding, frame, steps - 1)
+    elif name in statement.parameters() and (caller := outside_torch(frame.f_back)):
+        call = statements.running_in(caller)
+        for source in [s for each in syntax.arguments(call) for s in syntax.aliased(each)] if call else ():
+            assert call
+            yield from lineage(source, call, caller, steps - 1)

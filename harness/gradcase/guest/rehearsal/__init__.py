@@ -1,1 +1,0 @@
-"""The instrument of `gradcase fix`: a run of a user's script that is seeded, bounded and leaves no trace."""

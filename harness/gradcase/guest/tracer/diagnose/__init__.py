@@ -1,1 +1,0 @@
-"""Turns what was seen, or what torch refused, into a finding with its advice."""

@@ -1,1 +1,0 @@
-"""The instrument of `gradcase try`: how a program ended, its tests and, for `--compare`, its numbers."""
