@@ -5,7 +5,7 @@ import xml.etree.ElementTree as ElementTree
 
 import pytest
 from support import ROOT, gradcase
-from support.explaining import BUG, explain, script, with_gradcase_installed, written_lines
+from support.explaining import BUG, explain, script, with_gradcase_installed
 
 pytestmark = pytest.mark.real
 

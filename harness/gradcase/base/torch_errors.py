@@ -15,6 +15,7 @@ ANOMALY_HINT = (
     "Hint: the backtrace further above shows the operation that failed to compute its gradient. "
     "The variable in question was changed in there or anywhere later. Good luck!"
 )
+SECOND_BACKWARD = "backward through the graph a second time"
 
 # The kinds of error.
 OVERWRITTEN = r"modified by an inplace operation|is at version \d+; expected version"

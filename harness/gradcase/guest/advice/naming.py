@@ -42,3 +42,10 @@ class Names:
                 if address and memory.address_of(candidate) == address:
                     return kind, f"{path}.{name}".lstrip(".")
         return None
+
+    def is_held_by_a_module(self, address: int) -> bool:
+        for _, module in self._paths.values():
+            held = [each[-1] for each in (*modules.own_tensors(module), *modules.own_attributes(module))]
+            if address in map(memory.address_of, memory.tensors_in(held)):
+                return True
+        return False

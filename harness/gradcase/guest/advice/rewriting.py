@@ -133,7 +133,17 @@ class _Rewriter:
         if not isinstance(target, ast.Subscript) or not _is_assignable(target.value):
             return None
         tensor = self._source(target.value)
-        return f"{tensor} = {tensor}.clone(); {self._source(node)}"
+        value = getattr(node, "value", node)
+        if not any(ast.dump(each) == ast.dump(target.value) for each in ast.walk(value)):
+            return f"{tensor} = {tensor}.clone(); {self._source(node)}"
+        # The right-hand side may save the tensor, so the copy must come after it.
+        part, computed = self._source(target), self._source(value)
+        if isinstance(node, ast.AugAssign):
+            computed = (self._operator(node) or "")[len(f"{part} = ") :]
+        is_whole = computed and not computed.endswith(("...", "(...)"))
+        return (
+            f"new_values = {computed}; {tensor} = {tensor}.clone(); {part} = new_values" if is_whole else None
+        )
 
     def _operator(self, node: ast.AugAssign) -> str | None:
         target, value = self._source(node.target), self._source(node.value)

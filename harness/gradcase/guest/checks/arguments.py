@@ -1,141 +1,187 @@
-"""Finds the variables that a write is about to change behind their owner's back.
-
-`y = block(x)` reads as though it left `x` alone. If a layer or a helper inside writes to `x`, and the program
-then uses `x`, it most likely wanted the old values.
-"""
+"""A function changes its argument's memory on the way to its result, and a caller reads that memory again."""
 
 from __future__ import annotations
 
 import ast
-from types import FrameType
-from typing import Iterator, NamedTuple
+import dataclasses
+import functools
+from types import CodeType, FrameType
+from typing import Any, Iterator
 
 import torch
 
-from gradcase.guest.checks.findings import Write
+from gradcase.guest.checks import intent
+from gradcase.guest.checks.findings import on, warn_of_read
+from gradcase.guest.checks.keeping import meets_itself
 from gradcase.guest.observe import statements, syntax, values
-from gradcase.guest.observe.frames import Owner, outside_torch, owner_of
+from gradcase.guest.observe.events import Call, Overwrite, Read, Write
+from gradcase.guest.observe.frames import outside_torch, place_of
+from gradcase.guest.observe.kept import Kept, slot_of
 from gradcase.guest.observe.statements import Statement
-from gradcase.guest.torch_api import memory
+from gradcase.guest.observe.stream import Stream
+from gradcase.guest.torch_api import graph, memory, python
+from gradcase.guest.torch_api.tensors import base_of, is_leaf
 
-_MOST_FRAMES = 4
-_CONVERSIONS = frozenset(("cpu", "cuda", "to", "type", "float", "double", "long", "contiguous"))
-# A function or a parameter with such a name is there to be written.
-_MEANT_TO_WRITE = frozenset(
-    """
-    acc accumulate accumulator add append average avg board buf buffer cache counts dest dst ema fill grad
-    hist init inplace insert kv memory out output param past push put queue record reset running set state
-    stats step store sum table total update weight write
-    """.split()  # noqa: SIM905
-)
+SUBJECT = "changed arguments"
+SUMMARY = "`{}` was overwritten here, and is used again as though it had not been"
+ADVICE = "Do not write in place here (inplace=False, or a = a + b), or pass a clone."
+_MOST_FRAMES, _MOST_ELEMENTS = 16, 1 << 24
 
 
-class Victim(NamedTuple):
-    holder: ast.Name
-    frame: FrameType
-    statement: Statement
+@dataclasses.dataclass
+class _Notes:
+    writer: CodeType
+    is_a_store: bool  # then only a comparison with itself shows that a copy was expected
+    as_left: object = None  # its fingerprint once the call was over
+    is_passed_again: bool = False
+    was_changed_before: bool = False
 
 
-def victims_of(write: Write, *, by_a_layer: bool) -> Iterator[Victim]:
-    node = write.statement.node
-    is_a_sum = isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name)
-    if by_a_layer or (is_a_sum and write.tensor.requires_grad and not write.tensor.is_leaf):
-        yield from _other_names(write)
+@on(Write)
+def keep(write: Write, stream: Stream) -> None:
+    address, statement = memory.address_of(write.tensor), write.statement
+    if write.by in ("layer", "initialiser") or write.method == "data" or not statement or not address:
         return
-    parameters, returned = _arguments_taken_for_its_own(write)
-    address = memory.address_of(write.tensor)
-    for name in set(parameters) - returned - {syntax.root_name(write.target)}:
-        if values.shares_memory(values.value_of(_load(name), write.frame), address):
-            yield Victim(_load(name), write.frame, write.statement)
-    if parameters:
-        callers = _callers_variables(write.frame, address)
-        yield from (each for each in callers if _uses_the_result(each.statement, each.frame))
-
-
-def victims_of_conversion(statement: Statement, frame: FrameType) -> tuple[str, list[Victim]]:
-    """`image = batch.cpu()` copies on one machine and not on another, so nobody writes through it on purpose.
-
-    Gives the new name, and the variables that a write through it would change. The statement has yet to run.
-    """
-    node = statement.node
-    if not isinstance(node, ast.Assign) or not isinstance(node.targets[0], ast.Name):
-        return "", []
-    called = {syntax.last_name(each) for each in syntax.chain(node.value) if isinstance(each, ast.Call)}
-    source, name = syntax.root_name(node.value) or "", node.targets[0].id
-    tensor = values.value_of(_load(source), frame)
-    if not (called & _CONVERSIONS and syntax.aliased(node.value) and values.is_a(tensor, torch.Tensor)):
-        return name, []
-    victims = [Victim(_load(source), frame, statement)] if source != name else []
-    if source in statement.parameters() and not _is_meant_to_write(statement, [source]):
-        victims += _callers_variables(frame, memory.address_of(tensor))
-    return name, victims
-
-
-def _callers_variables(frame: FrameType, address: int) -> Iterator[Victim]:
-    caller = outside_torch(frame.f_back)
-    call = statements.running_in(caller) if caller else None
-    if caller and call and owner_of(caller.f_code.co_filename) is Owner.USER:
-        given = [each for argument in syntax.arguments(call) for each in syntax.aliased(argument)]
-        for name in {syntax.root_name(each) or "" for each in given} - call.stored_names:
-            if values.shares_memory(values.value_of(_load(name), caller), address):
-                yield Victim(_load(name), caller, call)
-
-
-def _is_meant_to_write(statement: Statement, parameters: list[str]) -> bool:
-    scope = statement.scope
-    if not isinstance(scope, ast.FunctionDef):
-        return True
-    says_so = "inplace" in "".join(filter(str.isalpha, (ast.get_docstring(scope) or "").lower()))
-    is_named_so = scope.name.endswith("_") and not scope.name.endswith("__")
-    words = syntax.words("_".join([scope.name, *parameters])) - ({"add"} if "_" in scope.name else set())
-    # A custom Function, which takes `ctx`, declares its writes to autograd.
-    return bool(
-        says_so or is_named_so or words & _MEANT_TO_WRITE or {"inplace", "ctx"} & {*statement.parameters()}
+    names = _names_for(address, write.frame)
+    root = syntax.root_name(write.target)
+    if not names & set(statement.parameters()) or (root and root not in names):
+        return
+    holders = [each for each in _holders(address, write.frame, statement) if not _is_trained(each[1])]
+    if not holders:
+        return
+    is_a_store = _was_blank(write.tensor, stream) or intent.keeps_a_store(
+        names, address, statement, write.frame
     )
+    for holder, tensor, call, frame in holders:
+        earlier = stream.kept.find(SUBJECT, slot_of(holder, frame), tensor)
+        is_again = bool(earlier and earlier.notes.is_passed_again)
+        if (earlier and not is_again) or not stream.kept.wants(SUBJECT, place_of(frame, call.lines.start)):
+            continue
+        if earlier:
+            stream.kept.drop(earlier)
+        if kept := stream.kept.keep(SUBJECT, holder, tensor, call, frame):
+            kept.notes = _Notes(write.frame.f_code, is_a_store, was_changed_before=is_again)
+            stream.after(kept, frame, call, functools.partial(_end_call, kept, holder, stream))
 
 
-def _other_names(write: Write) -> Iterator[Victim]:
-    frame: FrameType | None = write.frame
+def _names_for(address: int, frame: FrameType) -> set[str]:
+    variables = list(frame.f_locals.items())
+    return {
+        name
+        for name, value in variables
+        if address in map(memory.address_of, values.tensors_within(value, 3))
+    }
+
+
+def _holders(
+    address: int, frame: FrameType, statement: Statement
+) -> Iterator[tuple[ast.expr, Any, Statement, FrameType]]:
+    """In each caller that did not ask for the write."""
+    is_a_side_effect = False
     for _ in range(_MOST_FRAMES):
-        statement = statements.running_in(frame) if frame else None
-        if frame is None or statement is None or isinstance(statement.node, ast.Expr):
+        caller = outside_torch(frame.f_back)
+        call = statements.running_in(caller) if caller else None
+        if caller is None or call is None or syntax.says_it_writes(frame.f_code.co_name):
             return
-        if _uses_the_result(statement, frame):
-            rebound = {
-                name for name in statement.stored_names if not syntax.uses_after_a_call(statement, name)
-            }
-            for name, value in list(frame.f_locals.items()):
-                if value is write.tensor and name not in rebound:
-                    yield Victim(_load(name), frame, statement)
-        frame = outside_torch(frame.f_back)
+        if frame.f_code.co_name not in statements.COMPREHENSIONS:
+            names = _names_for(address, frame)
+            if graph.is_context(python.first_argument(frame)) or intent.offers_a_copy(
+                names, statement, frame
+            ):
+                return
+            uses_the_result = not isinstance(call.node, ast.Expr) or not _is_the_whole_statement(frame, call)
+            is_a_side_effect |= uses_the_result and intent.serves_the_result(names, statement, frame)
+            stored = [each for each in syntax.stored(call) if not isinstance(each, ast.Name)]
+            if any(values.shares_memory(values.value_of(each, caller), address) for each in stored):
+                return  # the result takes the argument's place for good
+            if is_a_side_effect and caller.f_code.co_name != "__getitem__":  # datasets have their own rule
+                yield from (
+                    (holder, tensor, call, caller) for holder, tensor in _given(address, call, caller)
+                )
+        frame, statement = caller, call
 
 
-def _uses_the_result(statement: Statement, frame: FrameType) -> bool:
-    return owner_of(frame.f_code.co_filename) is Owner.USER and not isinstance(statement.node, ast.Expr)
-
-
-def _arguments_taken_for_its_own(write: Write) -> tuple[list[str], set[str | None]]:
-    """Those that a function writes on the way to its result, as if they were copies, and what it returns."""
-    scope, frame = write.statement.scope, write.frame
-    sources = values.lineage(write.target, write.statement, frame)
-    names = {syntax.root_name(source.node) for source in sources if source.frame is frame}
-    written = [name for name in write.statement.parameters() if name in names - {"self", "cls"}]
-    if not written or _is_meant_to_write(write.statement, written):
-        return [], set()
-    in_function = statements.in_scope(frame.f_code.co_filename, scope)
-    results = [
-        each.node.value for each in in_function if isinstance(each.node, ast.Return) and each.node.value
+def _is_the_whole_statement(callee: FrameType, call: Statement) -> bool:
+    """As `f(x)` is, and `print(f(x))` is not."""
+    inner_calls = [
+        node for each in syntax.arguments(call) for node in ast.walk(each) if isinstance(node, ast.Call)
     ]
-    returned = {syntax.root_name(source) for value in results for source in syntax.aliased(value)}
-    # `scores = logits[:, -1]` and then `scores /= t` looks like arithmetic on a local variable.
-    local = getattr(getattr(write.statement.node, "target", None), "id", None)
-    is_a_step = (
-        local
-        and local not in written
-        and any(local == getattr(n, "id", "") for r in results for n in ast.walk(r))
-    )
-    return (written, returned) if returned & names or is_a_step else ([], set())
+    return not inner_calls or syntax.last_name(call.node.value) == callee.f_code.co_name  # type: ignore[attr-defined]
 
 
-def _load(name: str) -> ast.Name:
-    return ast.Name(name, ast.Load())
+def _given(address: int, call: Statement, frame: FrameType) -> Iterator[tuple[ast.expr, Any]]:
+    """The variables and attributes behind the call's arguments, and its object's attributes for the same tensor."""
+    for source in (each for argument in syntax.arguments(call) for each in syntax.aliased(argument)):
+        holders = (each for each in syntax.chain(source) if isinstance(each, (ast.Name, ast.Attribute)))
+        holder = next((each for each in holders if getattr(each, "attr", "") != "data"), None)
+        is_a_gradient = "grad" in map(syntax.last_name, filter(syntax.inner, syntax.chain(source)))
+        tensors = () if is_a_gradient else values.tensors_within(values.nearest_value(source, frame))
+        for tensor in (each for each in tensors if holder and values.shares_memory(each, address)):
+            assert holder
+            name = getattr(holder, "id", "")
+            if name not in call.stored_names or syntax.uses_after_a_call(call, name):
+                yield holder, tensor
+            yield from ((attribute, tensor) for attribute in values.attributes_for(tensor, frame))
+
+
+def _is_trained(tensor: Any) -> bool:
+    return values.is_a(tensor, torch.nn.Parameter) or (tensor.requires_grad and is_leaf(tensor))
+
+
+def _was_blank(tensor: Any, stream: Stream) -> bool:
+    """A cache or a sum starts without data. That is remembered, since only its first write can show it."""
+    whole, blank = base_of(tensor), stream.notes(set)
+    key = (memory.address_of(whole), whole.numel())
+    if key not in blank and memory.is_readable(whole) and whole.numel() <= _MOST_ELEMENTS:
+        with memory.out_of_sight():
+            whole = memory.detached(whole)
+            if not whole.is_complex() and any(
+                bool((whole == mark).all()) for mark in (0, -1)[: 1 + whole.is_signed()]
+            ):
+                blank.add(key)
+    return key in blank
+
+
+def _end_call(kept: Kept, holder: ast.expr, stream: Stream) -> None:
+    if kept not in stream.kept.all:
+        return
+    stream.watchlist.update(kept.watched)
+    if kept.write is None or kept not in stream.kept.all:
+        stream.kept.drop(kept)
+    elif not kept.notes.is_a_store and syntax.uses_after_a_call(kept.statement, getattr(holder, "id", "")):
+        warn_of_read(kept, SUMMARY, ADVICE, kept.place, stream)
+    else:
+        kept.notes.as_left = memory.fingerprint(kept.watched.tensor)
+
+
+@on(Overwrite)
+def suspect(event: Overwrite, stream: Stream) -> None:
+    kept = event.kept
+    if kept.rule == SUBJECT and kept.notes.was_changed_before and not kept.notes.is_a_store:
+        warn_of_read(kept, SUMMARY, ADVICE, kept.place, stream)
+    elif kept.rule == SUBJECT:
+        stream.kept.suspect(kept)
+
+
+@on(Call)
+def note_a_second_call(call: Call, stream: Stream) -> None:
+    for kept in list(stream.kept.suspects):
+        if kept.rule == SUBJECT and kept.notes.writer is call.frame.f_code and not kept.notes.is_a_store:
+            kept.notes.is_passed_again = _is_as_left(kept)
+
+
+@on(Read)
+def warn(read: Read, stream: Stream) -> None:
+    """The same call may come again: that does harm only if it changes the tensor once more."""
+    kept = read.kept
+    if kept.rule != SUBJECT or read.statement is kept.statement:
+        return
+    if not _is_as_left(kept) or (kept.notes.is_a_store and not meets_itself(read)):
+        stream.kept.excuse(kept)
+    else:
+        warn_of_read(kept, SUMMARY, ADVICE, place_of(read.frame), stream)
+
+
+def _is_as_left(kept: Kept) -> bool:
+    """Otherwise its owner has filled it anew."""
+    return kept.notes.as_left in (None, memory.fingerprint(kept.watched.tensor))

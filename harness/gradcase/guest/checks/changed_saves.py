@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Iterable
+from typing import Any, Callable, Iterable, Sequence
 
 from gradcase.guest.advice import remedies
 from gradcase.guest.advice.naming import Names
 from gradcase.guest.observe.frames import Stack
 from gradcase.guest.observe.origins import building_of
 from gradcase.guest.observe.watchlist import Watched, Write
-from gradcase.guest.torch_api.modules import DDP_FILE
+from gradcase.guest.torch_api.modules import DDP_FILE, OPTIMIZERS
 from gradcase.guest.torch_api.tensors import base_of
 from gradcase.wire.findings import Finding
 
@@ -53,13 +53,14 @@ def diagnose(
     saver: str | None,
     needed: Stack,
     error: RuntimeError | None,
-    aliases: Iterable[Watched],
+    aliases: Sequence[Watched],
+    in_this_pass: Callable[[Watched], object],
 ) -> Finding:
     write = culprit(watched)
     names = Names()
     owner = names.owner_of(watched.tensor) if watched.tensor is not None else None
     module = names.module_running(write.stack)
-    mechanism = _mechanism(watched, write.stack, aliases)
+    mechanism = _mechanism(watched, write.stack, aliases, in_this_pass)
 
     subject = f"the {owner[0]} {owner[1]}" if owner else "a tensor"
     saver_module = names.module_running(watched.saved)
@@ -80,13 +81,20 @@ def diagnose(
     )
 
 
-def _mechanism(watched: Watched, stack: Stack | None, aliases: Iterable[Watched]) -> str:
+def _mechanism(
+    watched: Watched,
+    stack: Stack | None,
+    aliases: Iterable[Watched],
+    in_this_pass: Callable[[Watched], object],
+) -> str:
     if stack and is_broadcast(stack):
         return "ddp-buffer"
-    if (stack and stack.in_optimizer) or _is_update_by_hand(watched, stack):
-        # The same line has saved the new weights, so this graph reaches back into an earlier iteration.
+    if _is_an_update(watched, stack):
+        # The same line has saved the new weights for this very pass, so its graph spans two iterations.
         ran_again = any(
-            other.saved.outside_torch == watched.saved.outside_torch and other.version > watched.version
+            other.saved.outside_torch == watched.saved.outside_torch
+            and other.version > watched.version
+            and in_this_pass(other)
             for other in aliases
         )
         return "recurrent-state" if watched.used and ran_again else "step-before-backward"
@@ -98,13 +106,19 @@ def _mechanism(watched: Watched, stack: Stack | None, aliases: Iterable[Watched]
     return "saved-output" if saved_by_its_maker else "saved-input"
 
 
-def _is_update_by_hand(watched: Watched, stack: Stack | None) -> bool:
-    """A trainable leaf that changed outside any module's forward, once it had a gradient."""
-    tensor = watched.tensor
-    if tensor is None or stack is None or stack.module is not None:
+def _is_an_update(watched: Watched, stack: Stack | None) -> bool:
+    """A trainable leaf that changed outside any module's forward: in an optimizer, or once it had a gradient.
+
+    An optimizer may be on the stack only because it calls the closure that holds the whole forward pass.
+    """
+    if watched.tensor is None or stack is None or stack.module is not None:
         return False
-    base = base_of(tensor)
-    return bool(base.is_leaf and base.requires_grad and (watched.used or base.grad is not None))
+    base = base_of(watched.tensor)
+    if stack.in_torch and OPTIMIZERS in stack.in_torch.file:
+        return True
+    return bool(
+        base.is_leaf and base.requires_grad and (stack.in_optimizer or watched.used or base.grad is not None)
+    )
 
 
 def _advice(watched: Watched, write: Write, mechanism: str, module: str | None) -> str:

@@ -12,19 +12,24 @@ import operator
 import weakref
 import zlib
 from types import FrameType
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator
 
 import torch
 
-from gradcase.guest.checks.findings import spoilt_values
+from gradcase.guest.checks.findings import on, spoilt_values
 from gradcase.guest.observe import statements, syntax, values
+from gradcase.guest.observe.events import Call, Epoch, Finish, Line
 from gradcase.guest.observe.frames import Stack, capture, outside_torch
+from gradcase.guest.observe.stream import Stream
 from gradcase.guest.torch_api import memory, modules
 from gradcase.wire.findings import Finding
 
+SUBJECT = "datasets"
+_UNDECIDED = (
+    "whether the __getitem__ at {} changes its stored data for good, since no sample was fetched twice"
+)
 _SAMPLES_WATCHED, _SECOND_LOOKS, _EPOCHS = 8, 6, 4
 _OWN_BYTES, _OTHER_BYTES = 16 << 20, 1 << 20  # the most to read of the sample's own part, and of the rest
-_COUNTERS = frozenset(("count", "counts", "counter", "hits", "seen", "visits", "calls", "times", "uses"))
 _ADVICE = "Change a copy of the stored sample: take it with .clone(), or .copy() for an array or a dict."
 
 
@@ -37,6 +42,7 @@ class _Dataset:
     stretches: dict[str, list[range]] = dataclasses.field(default_factory=dict)  # the bytes that each changed
     fills_a_cache: bool = False  # and hands out the cached memory
     epochs: int = 1
+    started_at_zero: set[str] = dataclasses.field(default_factory=set)  # as counters do
     has_windows: bool = False  # two samples have changed some of the same bytes
 
 
@@ -52,12 +58,43 @@ class _Fetch:
     writes: dict[str, Stack] = dataclasses.field(default_factory=dict)  # the first, by the store's name
 
 
-class Datasets:
-    def __init__(self, report: Callable[[Finding], None]) -> None:
-        self._report = report
+@on(Call)
+def begin_a_fetch(call: Call, stream: Stream) -> None:
+    if call.frame.f_code.co_name == "__getitem__":
+        datasets = stream.notes(_Datasets)
+        datasets.on_call(call.frame)
+        if datasets.is_following not in stream.needs_lines and datasets.is_following():
+            stream.needs_lines.append(datasets.is_following)
+
+
+@on(Line)
+def follow_a_fetch(line: Line, stream: Stream) -> None:
+    for finding in stream.notes(_Datasets).on_line(*line):
+        stream.report(finding)
+
+
+@on(Epoch)
+def look_again(event: Epoch, stream: Stream) -> None:
+    if stream.notes(_Datasets).begin_epoch():
+        stream.pay_attention()
+
+
+@on(Finish)
+def admit_the_undecided(event: Finish, stream: Stream) -> None:
+    for dataset in list(stream.notes(_Datasets).suspects.values()):
+        if not dataset.second_looks:
+            stream.admit(_UNDECIDED.format(dataset.line))
+
+
+class _Datasets:
+    def __init__(self) -> None:
+        self._found: list[Finding] = []
         self._known: dict[int, tuple[Any, _Dataset]] = {}
         self.suspects: dict[int, _Dataset] = {}
         self.fetches: list[_Fetch] = []
+
+    def is_following(self) -> bool:
+        return bool(self.fetches or self.suspects)
 
     def begin_epoch(self) -> bool:
         """Whether to look again: a change to a cached sample cannot be seen in the epoch that stores it."""
@@ -86,12 +123,14 @@ class Datasets:
             return
         state, index = self._state_of(dataset), operator.index(index)  # type: ignore[arg-type]
         if state and (index in state.samples or state.looks < _SAMPLES_WATCHED):
+            if not state.looks and state.epochs == 1:
+                state.started_at_zero = {name for name, store in _stores(dataset) if _is_zero(store)}
             state.looks += 1
             before = _digests(dataset, index)
             running = (frame, frame.f_lineno) if index in state.samples or state.has_windows else None
             self.fetches.append(_Fetch(frame, dataset, index, before, before, _contents(dataset), running))
 
-    def on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+    def on_line(self, frame: FrameType, event: str, argument: Any) -> list[Finding]:
         for fetch in list(self.fetches):
             if fetch.running:
                 now = _digests(fetch.dataset, fetch.index)
@@ -103,6 +142,8 @@ class Datasets:
             if frame is fetch.frame and event == "return":
                 self.fetches.remove(fetch)
                 self._conclude(fetch, argument)
+        found, self._found = self._found, []
+        return found
 
     def _state_of(self, dataset: Any) -> _Dataset | None:
         key = id(dataset)
@@ -125,7 +166,7 @@ class Datasets:
                     f"{type(fetch.dataset).__name__} changes the data that it stores in `{name}`, "
                     "of which other samples are made too"
                 )
-                self._report(
+                self._found.append(
                     spoilt_values("aliasing", summary, _ADVICE, fetch.writes[name], is_certain=False)
                 )
                 state.looks = _SAMPLES_WATCHED
@@ -158,12 +199,12 @@ class Datasets:
         state.second_looks += 1
         is_different = state.samples.pop(index) != _digest(sample, _OWN_BYTES)
         for name, is_certain in changed.items() if is_different else ():
-            if name in fetch.writes and _feeds_the_sample(name, fetch):
+            if name in fetch.writes and _feeds_the_sample(name, fetch, state.started_at_zero):
                 summary = (
                     f"{type(fetch.dataset).__name__} changes the data that it stores in `{name}`, so "
                     "the same index gives another sample each time"
                 )
-                self._report(
+                self._found.append(
                     spoilt_values("aliasing", summary, _ADVICE, fetch.writes[name], is_certain=is_certain)
                 )
                 state.samples.clear()
@@ -192,6 +233,17 @@ def _stores(dataset: Any, prefix: str = "", depth: int = 2) -> Iterator[tuple[st
 
 def _is_an_array(value: Any) -> bool:
     return values.is_array(value) or (values.is_a(value, torch.Tensor) and memory.is_readable(value))
+
+
+def _is_zero(store: Any) -> bool:
+    if not _is_an_array(store):
+        return all(type(item) in (int, float) and not item for item in values.items_of(store))
+    contents = (
+        store.nbytes <= _OTHER_BYTES and store.tobytes()
+        if values.is_array(store)
+        else memory.copy_of_bytes(store)
+    )
+    return bool(contents and not contents.strip(b"\0"))
 
 
 def _digests(dataset: Any, index: int) -> dict[str, tuple[object, object]]:
@@ -283,7 +335,7 @@ def _is_part_of(sample: Any, store: Any, index: int) -> bool:
     )
 
 
-def _feeds_the_sample(name: str, fetch: _Fetch) -> bool:
+def _feeds_the_sample(name: str, fetch: _Fetch, started_at_zero: set[str]) -> bool:
     """Not a counter that nothing reads, nor a place for results that is filled before it is read."""
     write = fetch.writes[name].outside_torch
     statement = statements.at(write.file, write.line)
@@ -291,7 +343,7 @@ def _feeds_the_sample(name: str, fetch: _Fetch) -> bool:
     target = syntax.target_of(statement, None) if statement else None
     if not statement or attribute not in map(syntax.last_name, syntax.chain(target)):
         return True  # it went through another name, which was taken from the store
-    if isinstance(getattr(statement.node, "op", None), ast.Add) and syntax.words(attribute) & _COUNTERS:
+    if isinstance(getattr(statement.node, "op", None), ast.Add) and name in started_at_zero:
         return False
     others = [each for each in statements.in_scope(write.file, statement.scope) if each is not statement]
     readers = [each for each in others if _reads(each, attribute)]

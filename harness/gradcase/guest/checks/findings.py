@@ -1,28 +1,29 @@
-"""What the checks have in common: the write that they are shown, and the finding that they make."""
+"""What the checks have in common: how one asks for an event, and the finding that it makes."""
 
 from __future__ import annotations
 
-from types import FrameType
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, TypeVar
 
+from gradcase.base.places import Place
 from gradcase.guest.advice.naming import Names
 from gradcase.guest.checks.changed_saves import places_of_write
 from gradcase.guest.observe.frames import Stack
-from gradcase.guest.observe.statements import Statement
+from gradcase.guest.observe.kept import Kept
+from gradcase.guest.observe.stream import Stream
 from gradcase.wire.findings import Finding
 
-# Calls the action once the frame has finished the statement, unless it raises.
-AfterStatement = Callable[[FrameType, Statement, Callable[[], None]], None]
+Event = TypeVar("Event")
+KEEP_A_COPY = (
+    "Keep a copy, with .clone(). After .detach(), .data, .cpu() or .numpy() the memory is still shared."
+)
 
 
-class Write(NamedTuple):
-    """A write that is about to happen, as the source has it."""
+def on(event: type[Event]) -> Callable[[Callable[[Event, Stream], None]], Callable[[Event, Stream], None]]:
+    def mark(check: Callable[[Event, Stream], None]) -> Callable[[Event, Stream], None]:
+        check.event = event  # type: ignore[attr-defined]
+        return check
 
-    frame: FrameType  # the innermost outside torch
-    statement: Statement
-    target: Any  # the expression, or None
-    tensor: Any
-    method: str | None  # None if torch's own code does it
+    return mark
 
 
 def spoilt_values(
@@ -39,3 +40,16 @@ def spoilt_values(
         **places_of_write(write),
         **places,
     )
+
+
+def warn_of_read(kept: Kept, summary: str, advice: str, read: Place, stream: Stream) -> None:
+    """With who kept the memory, who wrote it, who read it, and how far it had moved."""
+    if kept not in stream.kept.all:
+        return
+    distance = kept.earlier.distance(kept.watched.tensor)
+    summary = summary.format(kept.name) + (f": {distance}" if distance else "")
+    finding = spoilt_values(
+        "aliasing", summary, advice, kept.write, is_certain=False, saved=kept.place, needed=read
+    )
+    stream.report(finding, stream.kept.passes - kept.since)
+    stream.kept.close(kept)

@@ -1,112 +1,143 @@
-"""Which statements keep a value for later, and what shows that a copy was meant.
-
-Two names for one tensor are often intended, so an alias alone is never enough.
-"""
+"""What the rules about kept values share: which statements keep one, and when a write to it is meant."""
 
 from __future__ import annotations
 
 import ast
+import functools
 from types import FrameType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Callable, NamedTuple
 
-from gradcase.guest.observe import syntax, values
+from gradcase.guest.observe import statements, syntax, values
+from gradcase.guest.observe.events import Begin, Overwrite, Read
+from gradcase.guest.observe.frames import place_of
+from gradcase.guest.observe.kept import Kept
 from gradcase.guest.observe.statements import Statement
+from gradcase.guest.observe.stream import Stream
 from gradcase.guest.torch_api import modules
 
-# `snapshot`, `hook` and `argument` are reason enough. The others need more, which `kept` looks for.
-Reason = Literal["snapshot", "hook", "argument", "state", "alias", "item", "result"]
-
-OF_THE_PAST = frozenset(
-    """
-    anchor backup before best checkpoint ckpt clean copy identity init initial last old orig original prev
-    previous pristine residual saved shadow shortcut skip snap snapshot start starting
-    """.split()  # noqa: SIM905
-)
-_OF_THE_PRESENT = frozenset(("live", "current", "cur", "view", "views", "alias", "shared", "tied"))
-_ADDING = ("append", "appendleft", "add", "put", "insert", "update", "setdefault", "__setitem__", "extend")
+_TENSORS_OF_A_VALUE = 6
+# The methods of lists, deques and dicts, and the functions of torch that compare two tensors.
+_ADDING = ("append", "appendleft", "insert", "update", "setdefault", "__setitem__", "extend")
+_COMPARING = {"allclose", "isclose", "equal", "dist", "sub", "mse_loss", "l1_loss", "cosine_similarity"}
 
 
 class Keeping(NamedTuple):
     holder: ast.expr  # a variable or an attribute
     place: ast.expr  # the holder, or the item of it that the value goes to
-    reason: Reason
+    value: ast.expr
     adds: bool  # an item at the end of `place`
 
+    @property
+    def is_item(self) -> bool:
+        return self.adds or self.place is not self.holder
 
-def keeping_in(statement: Statement, frame: FrameType) -> Keeping | None:
-    place, value, adds = _destination(statement)
-    holder = next((each for each in syntax.chain(place) if isinstance(each, (ast.Name, ast.Attribute))), None)
-    if place is None or holder is None or syntax.last_name(holder) in ("data", "grad"):
-        return None
-    is_item = adds or place is not holder
-    if not is_item and not syntax.aliased(value):
-        return None
-    key = getattr(syntax.key_of(place), "value", "") if isinstance(place, ast.Subscript) else ""
-    words = syntax.words(f"{syntax.last_name(holder)}_{key if isinstance(key, str) else ''}")
-    # As in `state = next_state`, after which `state` is the older of the two.
-    moves_on = isinstance(value, ast.Name) and syntax.words(value.id) - words in ({"next"}, {"new"})
-    called = {
-        syntax.last_name(node) for node in statement.walk() if isinstance(node, (ast.Call, ast.Attribute))
-    }
-    is_local = isinstance(holder, ast.Name) and holder.id in frame.f_code.co_varnames
-    reason: Reason
-    if words & _OF_THE_PRESENT or any(getattr(node, "arg", "") == "keep_vars" for node in statement.walk()):
-        return None
-    if not is_local and modules.is_forward_hook(frame):
-        reason = "hook"
-    elif (
-        (words & OF_THE_PAST or moves_on)
-        and syntax.aliased(value)
-        and not _ties_a_parameter(holder, value, frame)
-    ):
-        reason = "snapshot"
-    elif "state_dict" in called and syntax.aliased(value):
-        reason = "snapshot" if statement.loops else "state"
-    elif is_item:
-        reason = "item"
-    elif called & {"data", "detach", "numpy"}:
-        reason = "alias"
-    else:
-        return None
-    return Keeping(holder, place, reason, adds)
+    def tensors(self, frame: FrameType) -> list[Any]:
+        """Some of those that were kept, once the statement has run."""
+        if self.adds or (value := values.value_of(self.place, frame)) is None:
+            value = values.items_of(values.nearest_value(self.place, frame))[-1:]
+        return some_tensors_of(value)
 
 
-def returns_a_state(statement: Statement) -> bool:
-    node = statement.node
-    called = {syntax.last_name(each) for each in statement.walk()} if isinstance(node, ast.Return) else set()
-    return bool(
-        called & {"state_dict", "detach", "data", "numpy"} and syntax.aliased(getattr(node, "value", None))
+@functools.lru_cache(maxsize=4096)
+def keepings_in(statement: Statement) -> list[Keeping]:
+    """Those of which the value may be other memory than a new tensor's."""
+    found = []
+    for place, value, adds in _destinations(statement.node):
+        holder = next(
+            (each for each in syntax.chain(place) if isinstance(each, (ast.Name, ast.Attribute))), None
+        )
+        is_kept = adds or place is not holder or syntax.aliased(value)
+        if holder is not None and is_kept and getattr(holder, "attr", "") not in ("data", "grad"):
+            found.append(Keeping(holder, place, value, adds))
+    return found
+
+
+def keep_after(
+    rule: str,
+    keeping: Keeping,
+    begin: Begin,
+    stream: Stream,
+    keep: Callable[[Any], object] | None = None,
+    runs: int = 4,
+) -> None:
+    """Keeps the statement's tensors once it has run, or else gives each to `keep`."""
+    statement, frame = begin
+
+    def keep_each() -> None:
+        for tensor in keeping.tensors(frame):
+            keep(tensor) if keep else stream.kept.keep(rule, keeping.holder, tensor, statement, frame)
+
+    is_in_comprehension = frame.f_code.co_name in statements.COMPREHENSIONS  # it ends in the frame around
+    if not is_in_comprehension and stream.kept.wants(rule, place_of(frame, statement.lines.start), runs):
+        stream.after((rule, keeping.holder), frame, statement, keep_each)
+
+
+def some_tensors_of(value: Any) -> list[Any]:
+    tensors = list({id(each): each for each in values.tensors_within(value)}.values())
+    if len(tensors) <= _TENSORS_OF_A_VALUE:
+        return tensors
+    tensors = [each for each in tensors if each.dim()] or tensors
+    # A model's first layers are often frozen.
+    return [*tensors[:2], tensors[len(tensors) // 2], *tensors[-3:]]
+
+
+def is_through_its_holder(event: Overwrite) -> bool:
+    """Then the writer knew what it was changing."""
+    kept, frame, statement, target, _ = event
+    if not frame or not statement or (target is None and "load_state_dict" in syntax.called(statement)):
+        return False
+    targets = [target] if target else syntax.arguments(statement)
+    sources = (source for each in targets for source in values.lineage(each, statement, frame))
+    return any(syntax.last_name(source.node) == kept.name for source in sources)
+
+
+def meets_itself(read: Read) -> bool:
+    """It is loaded into, subtracted from or compared with the very memory that it is."""
+    kept, expression, statement, frame = read
+    for node in statement.walk():
+        if isinstance(node, ast.Call) and syntax.last_name(node) == "load_state_dict":
+            receiver = values.value_of(syntax.inner(node), frame)
+            others = [receiver if modules.is_module(receiver) else modules.member(receiver, "state")]
+        else:
+            sides = _compared_in(node)
+            others = [values.nearest_value(side, frame) for side in sides if expression not in ast.walk(side)]
+            if len(others) != len(sides) - 1 or any(isinstance(each, ast.Slice) for each in ast.walk(node)):
+                continue  # as in x[1:] - x[:-1]
+        others = [modules.all_tensors(each) if modules.is_module(each) else each for each in others]
+        if any(_is_the_same(each, kept) for each in values.tensors_within(others)):
+            return True
+    return False
+
+
+def _compared_in(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):
+        return [node.left, node.right]
+    if isinstance(node, ast.Compare) and len(node.ops) == 1:
+        return [node.left, *node.comparators]
+    is_torchs = isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+    if isinstance(node, ast.Call) and is_torchs and syntax.last_name(node) in _COMPARING:
+        return node.args[:2] if len(node.args) > 1 else [node.func.value, *node.args]  # type: ignore[attr-defined]
+    return []
+
+
+def _is_the_same(tensor: Any, kept: Kept) -> bool:
+    return (
+        values.shares_memory(tensor, kept.watched.address) and values.layout_of(tensor)[0] == kept.layout[0]
     )
 
 
-def value_kept(keeping: Keeping, frame: FrameType) -> Any:
-    """Once the statement has run."""
-    value = values.value_of(keeping.place, frame)
-    if value is not None and not keeping.adds:
-        return value
-    container = values.nearest_value(keeping.place, frame)
-    return values.items_of(container)[-1:]
-
-
-def _destination(statement: Statement) -> tuple[ast.expr | None, ast.AST | None, bool]:
-    node = statement.node
+def _destinations(node: ast.AST) -> list[tuple[ast.expr, ast.expr, bool]]:
     if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value:
         target = node.targets[0] if isinstance(node, ast.Assign) else node.target
-        if isinstance(target, ast.Tuple) and isinstance(
-            node.value, ast.Tuple
-        ):  # best_loss, best = loss, state
-            pairs = [pair for pair in zip(target.elts, node.value.elts) if isinstance(pair[1], ast.Call)]
-            return (*pairs[-1], False) if pairs else (None, None, False)
-        return target, node.value, False
-    if isinstance(node, ast.AugAssign) and isinstance(node.value, ast.List):
-        return node.target, node.value, True
+        if not isinstance(target, ast.Tuple):
+            return [(target, node.value, False)]
+        pairs = list(zip(target.elts, node.value.elts)) if isinstance(node.value, ast.Tuple) else []
+        stored = set(map(ast.dump, (ast.Name(getattr(each, "id", ""), ast.Load()) for each in target.elts)))
+        return [(place, value, False) for place, value in pairs if ast.dump(value) not in stored]  # no swap
+    if isinstance(node, ast.AugAssign) and isinstance(node.value, (ast.List, ast.Tuple)):
+        return [(node.target, node.value, True)]
     call = node.value if isinstance(node, (ast.Expr, ast.Return)) else None
-    if isinstance(call, ast.Call) and syntax.last_name(call) in _ADDING and (call.args or call.keywords):
-        return syntax.inner(call), call.args[-1] if call.args else call.keywords[-1].value, True
-    return None, None, False
-
-
-def _ties_a_parameter(holder: ast.expr, value: ast.AST | None, frame: FrameType) -> bool:
-    """`self.init_state = state` registers it, to be trained."""
-    is_plain = isinstance(value, (ast.Name, ast.Attribute)) and syntax.last_name(value) != "data"
-    return isinstance(holder, ast.Attribute) and is_plain and frame.f_code.co_name == "__init__"
+    if isinstance(call, ast.Call) and syntax.last_name(call) in _ADDING and (container := syntax.inner(call)):
+        given = [*call.args[-1:], *(keyword.value for keyword in call.keywords)]
+        return [(container, given[0], True)] if given else []
+    return []

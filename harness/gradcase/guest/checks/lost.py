@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import ast
 from types import FrameType
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import torch
 
-from gradcase.guest.checks.findings import AfterStatement, Write, spoilt_values
+from gradcase.guest.checks.findings import on, spoilt_values
 from gradcase.guest.observe import statements, syntax, values
-from gradcase.guest.observe.frames import Stack, capture, outside_torch
+from gradcase.guest.observe.events import Write
+from gradcase.guest.observe.frames import capture, outside_torch
 from gradcase.guest.observe.statements import Statement
-from gradcase.guest.torch_api import memory, modules
+from gradcase.guest.observe.stream import Stream
+from gradcase.guest.torch_api import memory, modules, python
 from gradcase.guest.torch_api.tensors import Lifeline, storage_of
-from gradcase.wire.findings import Finding
 
+SUBJECT = "lost writes"
 _MECHANISM = "lost-write"
 _TO_A_COPY = (
     "Indexing by a mask or a list makes a copy, and so may cat, reshape and to. Write to the tensor "
@@ -29,76 +31,84 @@ _JOINING = ("cat", "concat", "stack", "hstack", "vstack", "parameters_to_vector"
 _SELECTING = ("index_select", "masked_select", "gather", "take", "take_along_dim")
 
 
-class LostWrites:
-    def __init__(self, report: Callable[[Finding], None], after: AfterStatement) -> None:
-        self._report, self._after = report, after
+@on(Write)
+def check(write: Write, stream: Stream) -> None:
+    target, frame, statement = write.target, write.frame, write.statement
+    if not write.call or not statement or not _is_all_that_it_does(write, statement):
+        return
+    if not memory.address_of(write.tensor) or not write.tensor.numel():
+        return
+    sources = list(values.lineage(target, statement, frame))
+    lost = _Lost(write, _TO_A_WEIGHT if any(map(_is_computed, sources)) else _TO_A_COPY, stream)
+    if any(_is_set_before_each_forward(source, write.tensor) for source in sources):
+        summary = "this write is lost, since the layer's next forward pass replaces the weight"
+        lost._replace(advice=_TO_A_WEIGHT).report_after(frame, statement, summary)
+    elif not values.shares_memory(values.nearest_value(target, frame), memory.address_of(write.tensor)):
+        if _may_be_meant_for_another(target, frame):
+            _await_death(lost, frame, statement)
+    elif (
+        write.method != "data"
+        and (name := syntax.root_name(target))
+        and _is_never_read(name, statement, frame)
+    ):
+        _check_variable(name, statement, lost)
 
-    def check(self, write: Write) -> None:
-        if not _is_all_that_it_does(write) or not memory.address_of(write.tensor) or not write.tensor.numel():
-            return
-        target, frame, statement = write.target, write.frame, write.statement
-        sources = list(values.lineage(target, statement, frame))
-        advice = _TO_A_WEIGHT if any(_is_computed(source) for source in sources) else _TO_A_COPY
-        if any(_is_set_before_each_forward(source, write.tensor) for source in sources):
-            summary = "this write is lost, since the layer's next forward pass replaces the weight"
-            self._report_later(summary, _TO_A_WEIGHT, write, frame, statement, lambda: True, is_certain=False)
-        elif not values.shares_memory(values.nearest_value(target, frame), memory.address_of(write.tensor)):
-            if _may_be_meant_for_another(target, frame):
-                self._await_death(write, frame, statement, advice)
-        elif write.method == "data":
-            return
-        elif (name := syntax.root_name(target)) and _is_never_read(name, write):
-            self._check_variable(name, write, advice)
 
-    def _check_variable(self, name: str, write: Write, advice: str) -> None:
-        """The target has a name, which nothing reads."""
-        frame, statement = write.frame, write.statement
-        if binding := statements.binding_of(name, frame.f_code.co_filename, statement):
-            if _made_a_copy(binding, name, write):
-                summary = f"this write goes to `{name}`, which is a copy, and nothing reads it afterwards"
-                self._report_later(summary, advice, write, frame, statement, lambda: True, is_certain=False)
-        elif name in statement.parameters() and _returns_nothing(statement, frame):
-            caller = frame.f_back
-            call = statements.running_in(caller) if caller and caller is outside_torch(caller) else None
-            if caller and call and isinstance(call.node, ast.Expr) and isinstance(call.node.value, ast.Call):
-                if syntax.last_name(call.node.value) != frame.f_code.co_name:
-                    return
-                given, address = call.node.value.args, memory.address_of(write.tensor)
-                at = statement.parameters().index(name) - (statement.parameters()[0] in ("self", "cls"))
-                argument = given[at] if 0 <= at < len(given) else None
-                is_held = values.shares_memory(values.nearest_value(argument, caller), address)
-                if not is_held and _may_be_meant_for_another(argument, caller):
-                    self._await_death(write, caller, call, advice)
+class _Lost(NamedTuple):
+    write: Write
+    advice: str
+    stream: Stream
 
-    def _await_death(self, write: Write, frame: FrameType, statement: Statement, advice: str) -> None:
-        """If the memory is gone when the statement ends, nothing can have read it."""
-        if write.method == "data":  # which gives this one tensor other memory
-            is_gone = Lifeline(write.tensor).has_ended
-        elif _owns_its_memory(write) and (storage := storage_of(write.tensor)):
-            is_gone = storage.expired
-        else:
-            return
-        summary = "this write is lost: it goes to a temporary copy, which is freed at once"
-        self._report_later(summary, advice, write, frame, statement, is_gone, is_certain=True)
-
-    def _report_later(
-        self,
-        summary: str,
-        advice: str,
-        write: Write,
-        frame: FrameType,
-        statement: Statement,
-        is_lost: Callable[[], bool],
-        *,
-        is_certain: bool,
+    def report_after(
+        self, frame: FrameType, statement: Statement, summary: str, is_gone: Callable[[], bool] | None = None
     ) -> None:
-        stack: Stack = capture(write.frame, whole=True)
+        """It is certain if the memory is then gone, and otherwise likely."""
+        stack, advice, stream = capture(self.write.frame, whole=True), self.advice, self.stream
 
         def conclude() -> None:
-            if is_lost():
-                self._report(spoilt_values(_MECHANISM, summary, advice, stack, is_certain=is_certain))
+            if is_gone is None or is_gone():
+                stream.report(spoilt_values(_MECHANISM, summary, advice, stack, is_certain=bool(is_gone)))
 
-        self._after(frame, statement, conclude)
+        stream.after(SUBJECT, frame, statement, conclude)
+
+
+def _check_variable(name: str, statement: Statement, lost: _Lost) -> None:
+    """The target has a name, which nothing reads."""
+    frame, address = lost.write.frame, memory.address_of(lost.write.tensor)
+    if binding := statements.binding_of(name, frame.f_code.co_filename, statement):
+        if _made_a_copy(binding, name, statement, lost.write):
+            summary = f"this write goes to `{name}`, which is a copy, and nothing reads it afterwards"
+            lost.report_after(frame, statement, summary)
+    elif name in statement.parameters() and _returns_nothing(statement, frame):
+        caller = frame.f_back
+        call = statements.running_in(caller) if caller and caller is outside_torch(caller) else None
+        called = call.node.value if call and isinstance(call.node, ast.Expr) else None
+        if (
+            caller
+            and call
+            and isinstance(called, ast.Call)
+            and syntax.last_name(called) == frame.f_code.co_name
+        ):
+            receiver = values.value_of(syntax.inner(called), caller)
+            is_bound = receiver is not None and receiver is python.first_argument(frame)
+            at = statement.parameters().index(name) - is_bound
+            argument = called.args[at] if 0 <= at < len(called.args) else None
+            is_held = values.shares_memory(values.nearest_value(argument, caller), address)
+            if not is_held and _may_be_meant_for_another(argument, caller):
+                _await_death(lost, caller, call)
+
+
+def _await_death(lost: _Lost, frame: FrameType, statement: Statement) -> None:
+    """If the memory is gone when the statement ends, nothing can have read it."""
+    write = lost.write
+    if write.method == "data":  # which gives this one tensor other memory
+        is_gone = Lifeline(write.tensor).has_ended
+    elif _owns_its_memory(write) and (storage := storage_of(write.tensor)):
+        is_gone = storage.expired
+    else:
+        return
+    summary = "this write is lost: it goes to a temporary copy, which is freed at once"
+    lost.report_after(frame, statement, summary, is_gone)
 
 
 def _owns_its_memory(write: Write) -> bool:
@@ -109,12 +119,14 @@ def _owns_its_memory(write: Write) -> bool:
     return is_computed or values.is_a(values.nearest_value(write.target, write.frame), torch.Tensor)
 
 
-def _is_all_that_it_does(write: Write) -> bool:
+def _is_all_that_it_does(write: Write, statement: Statement) -> bool:
     """The statement is there for this write, and drops its result."""
-    node = write.statement.node
+    node = statement.node
+    if write.target is None:
+        return False
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
         name = syntax.last_name(node.value)
-        return write.target is not None and (name == write.method if write.method else name.endswith("_"))
+        return name == write.method if write.method else name.endswith("_")
     if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
         return str(write.method).startswith("__i")
     return isinstance(node, (ast.Assign, ast.AugAssign)) and write.method in ("__setitem__", "data")
@@ -157,11 +169,11 @@ def _is_set_before_each_forward(source: values.Source, tensor: Any) -> bool:
     )
 
 
-def _is_never_read(name: str, write: Write) -> bool:
+def _is_never_read(name: str, statement: Statement, frame: FrameType) -> bool:
     """By any statement but those that only write to it. A function within the scope counts too."""
-    filename, statement = write.frame.f_code.co_filename, write.statement
-    if name in write.frame.f_code.co_freevars or (
-        statement.scope.__class__ is not ast.Module and name not in write.frame.f_code.co_varnames
+    filename = frame.f_code.co_filename
+    if name in frame.f_code.co_freevars or (
+        statement.scope.__class__ is not ast.Module and name not in frame.f_code.co_varnames
     ):
         return False
     only_write = [
@@ -180,12 +192,12 @@ def _is_never_read(name: str, write: Write) -> bool:
     )
 
 
-def _made_a_copy(binding: Statement, name: str, write: Write) -> bool:
+def _made_a_copy(binding: Statement, name: str, statement: Statement, write: Write) -> bool:
     """The variable was taken from a tensor by indexing or the like, and has other memory than that tensor."""
     node, frame = binding.node, write.frame
     if not isinstance(node, ast.Assign) or not isinstance(node.targets[0], ast.Name) or len(node.targets) > 1:
         return False
-    if binding.loops != write.statement.loops[: len(binding.loops)] or syntax.root_name(node.value) == name:
+    if binding.loops != statement.loops[: len(binding.loops)] or syntax.root_name(node.value) == name:
         return False
     if isinstance(node.value, ast.Call) and syntax.last_name(node.value) in _JOINING:
         return True
@@ -194,7 +206,7 @@ def _made_a_copy(binding: Statement, name: str, write: Write) -> bool:
     if any(_is_computed(values.Source(each, frame)) for each in syntax.chain(node.value)):
         return True
     root = syntax.root_name(node.value) or ""
-    latest = statements.binding_of(root, frame.f_code.co_filename, write.statement)
+    latest = statements.binding_of(root, frame.f_code.co_filename, statement)
     source = values.nearest_value(node.value, frame)
     return (
         (latest is None or latest.lines.start < binding.lines.start)

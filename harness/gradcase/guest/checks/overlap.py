@@ -8,16 +8,19 @@ from typing import Any, Callable
 import torch
 
 from gradcase.guest.advice.remedies import FOR_MECHANISM
-from gradcase.guest.checks.findings import Write, spoilt_values
+from gradcase.guest.checks.findings import on, spoilt_values
 from gradcase.guest.observe import statements, syntax, values
+from gradcase.guest.observe.events import Write
 from gradcase.guest.observe.frames import capture
 from gradcase.guest.observe.methods import WriteCall
+from gradcase.guest.observe.stream import Stream
 from gradcase.guest.torch_api import memory
 from gradcase.guest.torch_api.tensors import is_view
 from gradcase.wire.findings import Finding
 
 Verdict = Callable[[], "Finding | None"]  # to be asked for after the write
 
+SUBJECT = "overlapping writes"
 _MECHANISM = "overlapping-memory"
 _MOST_ELEMENTS, _MOST_WITH_AN_OPERAND = 1 << 26, 1 << 22
 # These can be tried on a copy: they draw no random numbers, and change nothing but the elements.
@@ -27,6 +30,17 @@ _REPEATABLE = frozenset(
     scatter_add_ fill_diagonal_ tril_ triu_ copy_ add_ sub_ mul_ div_ __iadd__ __isub__ __imul__ __itruediv__
     """.split()  # noqa: SIM905
 )
+
+
+@on(Write)
+def check(write: Write, stream: Stream) -> None:
+    if write.call and (verdict := _check_target(write.call) or _check_whole(write)):
+
+        def conclude() -> None:
+            if finding := verdict():
+                stream.report(finding)
+
+        write.afterwards.append(conclude)
 
 
 def overlaps_itself(tensor: Any) -> bool:
@@ -42,7 +56,7 @@ def overlaps_itself(tensor: Any) -> bool:
     return False
 
 
-def check_target(call: WriteCall) -> Verdict | None:
+def _check_target(call: WriteCall) -> Verdict | None:
     """Does the same write to a copy, in which no element shares memory with another or with an operand."""
     tensor = call.tensor
     if call.method not in _REPEATABLE or not memory.is_readable(tensor):
@@ -75,11 +89,13 @@ def check_target(call: WriteCall) -> Verdict | None:
     return verdict
 
 
-def check_whole(write: Write) -> Verdict | None:
+def _check_whole(write: Write) -> Verdict | None:
     """The target does not overlap itself, but it is a part of something that does."""
     tensor = write.tensor
     address = memory.address_of(tensor)
-    for source in values.lineage(write.target, write.statement, write.frame):
+    for source in (
+        values.lineage(write.target, write.statement, write.frame) if write.statement and address else ()
+    ):
         whole = source.value
         if values.shares_memory(whole, address) and whole is not tensor and is_view(whole):
             adds_windows = write.method in ("add_", "__iadd__") and 0 not in whole.stride()  # overlap-add

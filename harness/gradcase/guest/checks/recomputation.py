@@ -7,26 +7,32 @@ run, since a checksum could not allow for kernels that round differently each ti
 from __future__ import annotations
 
 import ast
-import collections
 import functools
 import re
 from types import FunctionType, MethodType
-from typing import Any, Callable, Iterator, NamedTuple, Sequence
+from typing import Any, Dict, Iterator, NamedTuple, Sequence
 
 import torch
 
 from gradcase.base.places import Place
-from gradcase.guest.checks.findings import spoilt_values
+from gradcase.guest.checks.findings import on, spoilt_values
 from gradcase.guest.observe import statements, syntax, values
+from gradcase.guest.observe.earlier_values import sample_of
+from gradcase.guest.observe.events import (
+    BackwardEnded,
+    Checkpoint,
+    CheckpointEnd,
+    CheckpointRerun,
+    CheckpointSave,
+    CheckpointUnpack,
+)
 from gradcase.guest.observe.frames import Stack, capture, place_at
-from gradcase.guest.observe.saving import Saver
+from gradcase.guest.observe.stream import Stream
 from gradcase.guest.observe.watchlist import Watched, Watchlist
-from gradcase.guest.torch_api import checkpoints, graph, memory, modules, python
-from gradcase.guest.torch_api.compiling import is_compiling
-from gradcase.guest.torch_api.patches import Patches
+from gradcase.guest.torch_api import graph, memory, modules, python
 from gradcase.wire.findings import Finding
 
-_SAMPLE = 509  # elements; a prime, so that it does not fall on one column
+SUBJECT = "checkpoints"
 _RUNS_WITH_STATE, _MOST_STATE = 20, 16  # runs of one checkpoint in which its function's tensors are watched
 _DRAWS = re.compile(r"dropout|rrelu|\brand|bernoulli|normal|uniform|multinomial|gumbel", re.IGNORECASE)
 _SUMMARY = (
@@ -48,8 +54,6 @@ _FOR_UNKNOWN = (
     "eval() mode, or a loop's variable inside a lambda."
 )
 
-Guard = Callable[[Callable[[], Any]], Any]
-
 
 class _Save(NamedTuple):
     order: int
@@ -57,119 +61,97 @@ class _Save(NamedTuple):
     is_activation: bool
 
 
-class Recomputations:
-    def __init__(
-        self,
-        watchlist: Watchlist,
-        report: Callable[[Finding], None],
-        saver_of: Callable[[Watched], Saver | None],
-        guarded: Guard,
-    ) -> None:
-        self.watchlist, self.saver_of = watchlist, saver_of
-        self._report, self._guarded = report, guarded
-        self._runs: dict[Place, int] = collections.Counter()
-        self.differing: dict[Region, None] = {}
-
-    def install(self, patches: Patches) -> None:
-        """A reentrant checkpoint saves nothing in its first run, so its outputs are compared."""
-        forward = checkpoints.REENTRANT.forward
-
-        @functools.wraps(forward)
-        def forward_and_sample(ctx: Any, function: Any, *args: Any) -> Any:
-            region = self._guarded(lambda: self.begin(function, args))
-            outputs = forward(ctx, function, *args)
-            if region:
-                self._guarded(lambda: self._compare_later(ctx, region, outputs))
-            return outputs
-
-        patches.replace(checkpoints.REENTRANT, "forward", staticmethod(forward_and_sample))
-
-    def begin(self, function: Any, arguments: Sequence[Any] = ()) -> Region:
-        stack = capture(python.frame(), whole=True)
-        self._runs[stack.outside_torch] += 1
-        if self._runs[stack.outside_torch] > _RUNS_WITH_STATE:
-            return Region(self, stack, [])
-        given = filter(memory.is_readable, memory.tensors_in(arguments))
-        return Region(self, stack, [*given, *_state_of(function)][:_MOST_STATE])
-
-    def after_pass(self) -> None:
-        for region in list(self.differing):
-            del self.differing[region]
-            if not region.was_reported:
-                self._report(region.finding())
-
-    def _compare_later(self, ctx: Any, region: Region, outputs: Any) -> None:
-        samples, function = list(map(_sample, values.tensors_within(outputs))), ctx.run_function
-        restores_generators = ctx.preserve_rng_state
-
-        def compare(again: Any, earlier: set[Watched]) -> None:
-            if any(map(_differ, samples, map(_sample, values.tensors_within(again)))):
-                saves = [each.saved for each in list(self.watchlist.alive) if each not in earlier]
-                draws = {stack.outside_torch: stack for stack in saves if _is_a_draw(stack)}
-                region.note_difference(
-                    0, draws.popitem()[1] if len(draws) == 1 and not restores_generators else None
-                )
-
-        def run_again(*args: Any) -> Any:
-            if is_compiling():
-                return function(*args)
-            earlier = set(self.watchlist.alive)
-            again = function(*args)
-            self._guarded(lambda: compare(again, earlier))
-            return again
-
-        ctx.run_function = run_again
+class _Differing(Dict["_Region", None]):
+    """Those whose second run differed in this pass."""
 
 
-class Region:
+@on(Checkpoint)
+def begin(checkpoint: Checkpoint, stream: Stream) -> None:
+    stack, state = capture(python.frame(), whole=True), []
+    if stream.count((SUBJECT, stack.outside_torch)) <= _RUNS_WITH_STATE:
+        given = filter(memory.is_readable, memory.tensors_in(checkpoint.arguments))
+        state = [*given, *_state_of(checkpoint.function)][:_MOST_STATE]
+    checkpoint.notes, checkpoint.function = _Region(stream.watchlist, stack, state), None
+
+
+@on(CheckpointSave)
+def sample_a_save(event: CheckpointSave, stream: Stream) -> None:
+    region, tensor = event.checkpoint.notes, event.tensor
+    if region and event.watched.fingerprint is not None:
+        sample = _sample(tensor) if tensor.requires_grad else None
+        region.saves[event.watched] = _Save(len(region.saves), sample, tensor.requires_grad)
+
+
+@on(CheckpointEnd)
+def sample_the_rest(event: CheckpointEnd, stream: Stream) -> None:
+    """Some kernels fill a tensor only after it has been saved."""
+    if region := event.checkpoint.notes:
+        region.outputs = list(map(_sample, values.tensors_within(event.outputs)))
+        for watched, save in region.saves.items():
+            if not save.is_activation:
+                region.saves[watched] = save._replace(sample=_sample(watched.tensor))
+
+
+@on(CheckpointUnpack)
+def compare_a_save(event: CheckpointUnpack, stream: Stream) -> None:
+    checkpoint, watched, tensor, was_reported = event
+    if not (region := checkpoint.notes):
+        return
+    region.was_reported |= was_reported
+    save = region.saves.get(watched)
+    if save is None or not _differ(save.sample, _sample(tensor)):
+        return
+    saver = stream.saver_of(watched)
+    if save.is_activation or tensor.dtype == torch.bool or (saver and graph.holds_an_operand(saver.slot)):
+        region.is_noise |= bool(
+            saver and saver.slot.endswith("noise") and save.order >= len(region.saves) - 2
+        )
+        region.note_difference(save.order, watched.saved, stream)
+
+
+@on(CheckpointRerun)
+def compare_the_outputs(event: CheckpointRerun, stream: Stream) -> None:
+    region = event.checkpoint.notes
+    if region and any(map(_differ, region.outputs, map(_sample, values.tensors_within(event.outputs)))):
+        draws = {each.saved.outside_torch: each.saved for each in event.saves if _is_a_draw(each.saved)}
+        is_known = len(draws) == 1 and not event.restores_generators
+        region.note_difference(0, draws.popitem()[1] if is_known else None, stream)
+
+
+@on(BackwardEnded)
+def report(event: BackwardEnded, stream: Stream) -> None:
+    differing = stream.notes(_Differing)
+    for region in list(differing):
+        del differing[region]
+        if not region.was_reported:
+            stream.report(region.finding())
+
+
+class _Region:
     """One first run of a checkpointed function."""
 
-    def __init__(self, owner: Recomputations, stack: Stack, state: Sequence[Any]) -> None:
-        self._owner, self._stack = owner, stack
-        self._saves: dict[Watched, _Save] = {}
+    def __init__(self, watchlist: Watchlist, stack: Stack, state: Sequence[Any]) -> None:
+        self._watchlist, self._stack = watchlist, stack
+        self.saves: dict[Watched, _Save] = {}
+        self.outputs: list[Any] = []
         self._first: tuple[int, Stack | None] | None = None
-        self._is_noise = self.was_reported = False
+        self.is_noise = self.was_reported = False
         self._state = []
         for tensor in state:
             watched = Watched(memory.unversioned(tensor), stack, memory.address_of(tensor))
-            watched.on_hidden_write = functools.partial(lambda each, _: owner.watchlist.remove(each), watched)
-            owner.watchlist.add(watched, with_contents=True)
+            watched.on_hidden_write = functools.partial(lambda each, _: watchlist.remove(each), watched)
+            watchlist.add(watched, with_contents=True)
             self._state.append(watched)
 
     def __del__(self) -> None:
         for watched in self._state:
-            self._owner.watchlist.remove(watched)
+            self._watchlist.remove(watched)
             watched.tensor = watched.on_hidden_write = None
 
-    def on_save(self, watched: Watched, tensor: Any) -> None:
-        if watched.fingerprint is not None:
-            sample = _sample(tensor) if tensor.requires_grad else None
-            self._saves[watched] = _Save(len(self._saves), sample, tensor.requires_grad)
-
-    def on_end(self) -> None:
-        """Some kernels fill a tensor only after it has been saved."""
-        with memory.unobserved():
-            for watched, save in self._saves.items():
-                if not save.is_activation:
-                    self._saves[watched] = save._replace(sample=_sample(watched.tensor))
-
-    def on_recomputed(self, watched: Watched, tensor: Any, was_reported: bool) -> None:
-        self.was_reported |= was_reported
-        save = self._saves.get(watched)
-        if save is None or not _differ(save.sample, _sample(tensor)):
-            return
-        saver = self._owner.saver_of(watched)
-        is_mask = tensor.dtype == torch.bool
-        if save.is_activation or is_mask or (saver and graph.holds_an_operand(saver.slot)):
-            self._is_noise |= bool(
-                saver and saver.slot.endswith("noise") and save.order >= len(self._saves) - 2
-            )
-            self.note_difference(save.order, watched.saved)
-
-    def note_difference(self, order: int, saved: Stack | None) -> None:
+    def note_difference(self, order: int, saved: Stack | None, stream: Stream) -> None:
         if self._first is None or order < self._first[0]:
             self._first = (order, saved)
-        self._owner.differing[self] = None
+        stream.notes(_Differing)[self] = None
 
     def finding(self) -> Finding:
         saved = self._first[1] if self._first else None
@@ -182,7 +164,7 @@ class Region:
             )
         elif saved and (place := _line_that_drew(saved)):
             write = saved._replace(outside_torch=place, in_user_code=None)
-            advice = _FOR_NOISE if self._is_noise else _FOR_DRAW
+            advice = _FOR_NOISE if self.is_noise else _FOR_DRAW
         places = {"saved": (saved or self._stack).outside_torch, "needed": self._stack.outside_torch}
         return spoilt_values("recomputation", _SUMMARY, advice, write, is_certain=True, **places)
 
@@ -210,7 +192,23 @@ def _state_of(function: Any, depth: int = 2) -> Iterator[Any]:
 
 
 def _is_a_draw(stack: Stack) -> bool:
-    return bool(_DRAWS.search((stack.in_torch or stack.outside_torch).source.partition("#")[0]))
+    if stack.in_torch:
+        return bool(_DRAWS.search(stack.in_torch.source.partition("#")[0]))
+    return _draws(statements.at(stack.outside_torch.file, stack.outside_torch.line))
+
+
+def _draws(statement: statements.Statement | None) -> bool:
+    """It calls one of torch's random functions."""
+    called = syntax.called(statement) if statement else ()
+    return any(
+        _DRAWS.search(name)
+        and (
+            hasattr(torch, name.rstrip("_"))
+            or hasattr(torch.Tensor, name)
+            or hasattr(torch.nn.functional, name)
+        )
+        for name in called
+    )
 
 
 def _line_that_drew(saved: Stack) -> Place | None:
@@ -221,13 +219,7 @@ def _line_that_drew(saved: Stack) -> Place | None:
     statement = statements.at(place.file, place.line)
     names = [node.id for node in statement.walk() if isinstance(node, ast.Name)] if statement else []
     bindings = [statements.binding_of(name, place.file, statement) for name in names if statement]
-    lines = {
-        binding.lines.start
-        for binding in filter(None, bindings)
-        if any(
-            isinstance(node, ast.Call) and _DRAWS.search(syntax.last_name(node)) for node in binding.walk()
-        )
-    }
+    lines = {binding.lines.start for binding in bindings if binding and _draws(binding)}
     return place_at(place.file, lines.pop()) if len(lines) == 1 else None
 
 
@@ -238,9 +230,7 @@ def _sample(tensor: Any) -> Any:
         or not (tensor.is_floating_point() or tensor.dtype == torch.bool)
     ):
         return None
-    with memory.out_of_sight():
-        flat = memory.detached(tensor).reshape(-1)
-        return flat[:: flat.numel() // _SAMPLE | 1].clone()
+    return sample_of(tensor)
 
 
 def _differ(first: Any, second: Any) -> bool:

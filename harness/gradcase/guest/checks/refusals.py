@@ -13,6 +13,7 @@ from gradcase.base import torch_errors as says
 from gradcase.base.places import Place
 from gradcase.guest.advice import remedies
 from gradcase.guest.advice.naming import Names
+from gradcase.guest.checks import compiled
 from gradcase.guest.checks.changed_saves import places_of_write
 from gradcase.guest.observe.frames import Stack, place_of, unwound
 from gradcase.guest.observe.origins import Origins
@@ -106,7 +107,7 @@ def _diagnose(error: RuntimeError, origins: Origins, target: Any, method: str | 
     if refusal:
         return _refused_write(refusal, message, stack, suspects, method, origins)
     if says.OVERWRITTEN_OPENING in message:
-        return Finding(
+        unseen = Finding(
             silent=False,
             mechanism="saved-output" if "which is output" in message else "saved-input",
             summary="a tensor that was saved out of the tracer's sight was changed in place",
@@ -114,6 +115,7 @@ def _diagnose(error: RuntimeError, origins: Origins, target: Any, method: str | 
             needed=stack.outside_torch,
             error=message,
         )
+        return compiled.complete(unseen, error) if hasattr(error, "inner_exception") else unseen
     return Finding(
         silent=False,
         mechanism="inference-tensor",

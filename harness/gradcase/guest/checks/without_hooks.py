@@ -53,14 +53,16 @@ def _saved_tensor_in(finding: Finding) -> Saved | None:
 def complete(finding: Finding, writes: Iterable[RecentWrite]) -> Finding:
     """Add the write to the finding of a version error, if all suspects are on one line."""
     saved = _saved_tensor_in(finding)
-    suspects = [
-        (write.stack, write.method) for write in (_suspects(saved, writes) if saved else ()) if write.stack
-    ]
+    found = _suspects(saved, writes) if saved else []
+    suspects = [(write.stack, write.method) for write in found if write.stack]
     stacks = {stack.outside_torch: stack for stack, _ in suspects}
     if len(stacks) != 1:
         return finding
     (stack,) = stacks.values()
-    mechanism = "step-before-backward" if stack.in_optimizer else finding.mechanism
+    is_an_update = (
+        stack.in_optimizer and stack.module is None and not any(write.target.node for write in found)
+    )
+    mechanism = "step-before-backward" if is_an_update else finding.mechanism
     mechanism = "ddp-buffer" if is_broadcast(stack) else mechanism
     module = Names().module_running(stack)
     return dataclasses.replace(

@@ -20,7 +20,7 @@ from gradcase.guest.observe.frames import Owner, outside_torch, owner_of
 from gradcase.guest.observe.operands import Call
 from gradcase.guest.observe.origins import Origins
 from gradcase.guest.observe.watchlist import Turn, Watchlist
-from gradcase.guest.torch_api import bytecode, compiling, memory, python
+from gradcase.guest.torch_api import bytecode, compiling, memory, modules, python
 
 FRESH_RUNS = 10  # of a line of the user's, in which it is examined
 # The bytes of saved contents to compare around a line, at its first, second, ... run.
@@ -35,7 +35,7 @@ TraceFunction = Callable[[FrameType, str, Any], Any]
 class Observer(Protocol):
     @property
     def is_busy(self) -> bool:
-        """It wants to hear of every line, and not only of the user's fresh ones."""
+        """It wants to hear of every line, and not only of the fresh ones."""
 
     def prepare_for_rest(self) -> bool:
         """Whether it can do without lines for a while."""
@@ -44,6 +44,8 @@ class Observer(Protocol):
         """A function outside torch begins. Whether its lines are wanted."""
 
     def on_event(self, frame: FrameType, event: str, argument: Any, is_fresh: bool) -> None: ...
+
+    def on_torch_call(self, frame: FrameType) -> None: ...
 
     def on_torch_write(self, frame: FrameType) -> None:
         """torch's own code is about to call a function that may write in place."""
@@ -262,6 +264,8 @@ class LineTracer:
             if not self._running:
                 self.leave_thread()
             elif owner is _TORCH:
+                if code.co_name in modules.TOLD_OF:
+                    self._observer.on_torch_call(frame)
                 function = self._functions.get(id(code)) or self._function(code)
                 if function.writing_lines and (self._watchlist.alive or "inplace" in code.co_varnames):
                     return self._on_torch_line
@@ -326,13 +330,13 @@ class LineTracer:
                     watchlist.look(None, watchlist.turns[thread] or turn)
 
     def _count_run(self, frame: FrameType, thread: int) -> bool:
-        """Whether the line is a fresh one of the user's."""
+        """Whether the line is a fresh one. Only the user's keep the trace function awake."""
         function, line = self._function(frame.f_code), frame.f_lineno
         runs = function.runs[line] = function.runs.get(line, 0) + 1
         if runs > _WORN_RUNS and line not in function.writing_lines:
             self._worn.add((id(frame.f_code), line))
         if runs > FRESH_RUNS or function.owner is not _USER:
-            return False
+            return runs <= FRESH_RUNS
         self._attention.renew()
         if line in function.assigned_names:
             self._binding[thread] = (frame, line, function.assigned_names[line])

@@ -49,7 +49,7 @@ class Origins:
         """The line has just bound these names."""
         variables = frame.f_locals
         values: list[Any] = [
-            modules.member(variables.get("self"), name[1:]) if name[0] == "." else variables.get(name)
+            modules.member(python.first_argument(frame), name[1:]) if name[0] == "." else variables.get(name)
             for name in names
         ]
         short = (value for value in values if type(value) not in (list, tuple) or len(value) <= _LONGEST_LIST)

@@ -21,9 +21,29 @@ _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 class Statement:
     node: ast.stmt
     scope: ast.AST  # the function or module
-    loops: tuple[ast.stmt, ...]  # around it in that scope, the outermost first
     parts: tuple[ast.AST, ...]  # its expressions, without those of the statements in its blocks
     lines: range
+    around: tuple[ast.AST, ...] = ()  # the statements in whose blocks it stands, the outermost first
+
+    @functools.cached_property
+    def loops(self) -> tuple[ast.stmt, ...]:
+        return tuple(each for each in self.around if isinstance(each, (ast.For, ast.While)))
+
+    @functools.cached_property
+    def conditions(self) -> tuple[ast.expr, ...]:
+        return tuple(each.test for each in self.around if isinstance(each, ast.If))
+
+    @property
+    def is_conditional(self) -> bool:
+        """Within its innermost loop."""
+        inside = self.around[self.around.index(self.loops[-1]) :] if self.loops else self.around
+        return any(isinstance(each, ast.If) for each in inside)
+
+    @property
+    def is_guarded(self) -> bool:
+        """It is all that a `try` or a `with` holds."""
+        innermost = self.around[-1:]
+        return any(isinstance(each, (ast.Try, ast.With)) and each.body == [self.node] for each in innermost)
 
     def walk(self) -> Iterator[ast.AST]:
         return (node for part in self.parts for node in ast.walk(part))
@@ -35,10 +55,9 @@ class Statement:
     def parameters(self) -> list[str]:
         if not isinstance(self.scope, _SCOPES):
             return []
-        return [
-            each.arg
-            for each in (*self.scope.args.posonlyargs, *self.scope.args.args, *self.scope.args.kwonlyargs)
-        ]
+        given = self.scope.args
+        named = (*given.posonlyargs, *given.args, *given.kwonlyargs, given.vararg, given.kwarg)
+        return [each.arg for each in named if each]
 
 
 class _File(NamedTuple):
@@ -109,22 +128,22 @@ def _read(filename: str) -> _File:
     return file
 
 
-def _index(holder: ast.AST, scope: ast.AST, loops: tuple[ast.stmt, ...], file: _File) -> None:
+def _index(holder: ast.AST, scope: ast.AST, around: tuple[ast.AST, ...], file: _File) -> None:
     for node in (child for block in _BLOCKS for child in getattr(holder, block, ())):
         if isinstance(node, (*_SCOPES, ast.ClassDef)):
             _index(node, node, (), file)
             continue
         if isinstance(node, ast.stmt):
-            _add(node, scope, loops, file)
-        _index(node, scope, (*loops, node) if isinstance(node, (ast.For, ast.While)) else loops, file)
+            _add(node, scope, around, file)
+        _index(node, scope, (*around, node), file)
 
 
-def _add(node: ast.stmt, scope: ast.AST, loops: tuple[ast.stmt, ...], file: _File) -> None:
+def _add(node: ast.stmt, scope: ast.AST, around: tuple[ast.AST, ...], file: _File) -> None:
     inner = [child for block in _BLOCKS for child in getattr(node, block, ())]
     parts = tuple(child for child in ast.iter_child_nodes(node) if child not in inner)
     ends = [getattr(each, "end_lineno", 0) for part in parts for each in ast.walk(part)]
     last = max([node.lineno, *ends]) if inner else node.end_lineno or node.lineno
-    statement = Statement(node, scope, loops, parts, range(node.lineno, last + 1))
+    statement = Statement(node, scope, parts, range(node.lineno, last + 1), around)
     file.statements.append(statement)
     file.by_scope.setdefault(scope, []).append(statement)
     for line in statement.lines:
@@ -132,5 +151,5 @@ def _add(node: ast.stmt, scope: ast.AST, loops: tuple[ast.stmt, ...], file: _Fil
     for function in (each for each in statement.walk() if isinstance(each, ast.Lambda)):
         lines = range(function.lineno, (function.end_lineno or 0) + 1)
         for line in lines:
-            body = Statement(ast.Return(function.body), function, (), (function.body,), lines)
+            body = Statement(ast.Return(function.body), function, (function.body,), lines)
             file.lambdas.setdefault(line, []).append(body)

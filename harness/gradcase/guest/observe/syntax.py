@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import functools
-import re
 from typing import Iterator
 
+from gradcase.guest.observe import statements
 from gradcase.guest.observe.statements import Statement
 
 # Each may return the memory of what it is called on.
@@ -20,6 +20,8 @@ _ALIASING_METHODS = frozenset(
 )
 _ALIASING_FUNCTIONS = frozenset(("list", "tuple", "dict", "OrderedDict", "enumerate", "zip", "copy"))
 _MODULES = frozenset(("torch", "np", "numpy", "copy", "collections"))
+_NAMESPACES = ("torch", "F", "functional")
+_WRITING_OPERATORS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"}
 _METADATA = frozenset(
     ("shape", "size", "dim", "ndim", "dtype", "device", "numel", "requires_grad", "grad_fn")
 )
@@ -32,6 +34,9 @@ _METADATA |= {
     "retain_grad",
     "register_hook",
     "requires_grad_",
+    *(f"new{kind}" for kind in ("", "_empty", "_full", "_ones", "_tensor", "_zeros")),
+    "ndimension",
+    "is_floating_point",
 }
 _CHANGES = frozenset(("append", "appendleft", "extend", "insert", "clear", "setdefault", "update", "remove"))
 _GLANCES = frozenset(("len", "isinstance", "type", "id", "bool", "hasattr"))
@@ -61,8 +66,53 @@ def last_name(node: ast.AST | None) -> str:
     return str(getattr(node, "attr", None) or getattr(node, "id", ""))
 
 
-def words(name: str) -> set[str]:
-    return set(re.findall("[a-z]+", re.sub("([a-z])([A-Z])", r"\1_\2", name).lower()))
+def variable(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def says_it_writes(function: str) -> bool:
+    """torch's own convention, and the only thing that is read from a name."""
+    return (function.endswith("_") and not function.endswith("__")) or function in _WRITING_OPERATORS
+
+
+@functools.lru_cache(maxsize=4096)
+def called(statement: Statement) -> set[str]:
+    """The methods and attributes that it names."""
+    return {node.attr for node in statement.walk() if isinstance(node, ast.Attribute)}
+
+
+@functools.lru_cache(maxsize=4096)
+def stored(statement: Statement) -> list[ast.expr]:
+    """The variables, attributes and items that it assigns to."""
+    named = (node for node in statement.walk() if isinstance(node, (ast.Name, ast.Attribute, ast.Subscript)))
+    return [node for node in named if not isinstance(node.ctx, ast.Load)]
+
+
+def rebound(statement: Statement) -> list[ast.expr]:
+    """The variables and attributes that it gives another object."""
+    is_in_place = isinstance(statement.node, ast.AugAssign)
+    return [node for node in stored(statement) if not is_in_place and not isinstance(node, ast.Subscript)]
+
+
+def loop_variables(statement: Statement) -> set[str]:
+    targets = (loop.target for loop in statement.loops if isinstance(loop, ast.For))
+    return {node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)}
+
+
+@functools.lru_cache(maxsize=256)
+def is_read_below(filename: str, line: int, name: str) -> bool:
+    later = (each for each in statements.in_file(filename) if each.lines.start > line)
+    return any(name in map(last_name, chain(read)) for each in later for read in reads(each))
+
+
+def writes_by_a_function(statement: Statement) -> bool:
+    """With `out=`, or with one of torch's functions that end in an underscore."""
+    return any(
+        any(each.arg == "out" for each in call.keywords)
+        or (last_name(call).endswith("_") and last_name(inner(call)) in _NAMESPACES)
+        for call in statement.walk()
+        if isinstance(call, ast.Call)
+    )
 
 
 def key_of(node: ast.Subscript) -> ast.AST:
@@ -138,12 +188,7 @@ def target_of(statement: Statement, method: str | None) -> ast.expr | None:
         if out := next((each.value for each in call.keywords if each.arg == "out"), None):
             return out
         if last_name(call).endswith("_") or any(each.arg == "inplace" for each in call.keywords):
-            is_function = inner(call) is None or last_name(inner(call)) in (
-                "torch",
-                "init",
-                "F",
-                "functional",
-            )
+            is_function = inner(call) is None or last_name(inner(call)) in (*_NAMESPACES, "init")
             return next(iter(call.args), None) if is_function else inner(call)
     return None
 
@@ -162,6 +207,11 @@ def uses_after_a_call(statement: Statement, name: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def reads(statement: Statement) -> list[ast.expr]:
     """The longest names, attributes and items whose values it uses, and not just their shape or length."""
+    test = getattr(statement.node, "test", None)
+    return [read for part in statement.parts for read in reads_in(part, is_used=part is not test)]
+
+
+def reads_in(expression: ast.AST, *, is_used: bool = True) -> list[ast.expr]:
     found: list[ast.expr] = []
 
     def visit(node: ast.AST, is_used: bool) -> None:
@@ -182,10 +232,11 @@ def reads(statement: Statement) -> list[ast.expr]:
                 isinstance(node, ast.Compare)
                 and isinstance(node.ops[0], (ast.Is, ast.IsNot, ast.In, ast.NotIn))
             )
-            is_glance = is_glance or (isinstance(node, ast.Call) and last_name(node).endswith("_like"))
+            name = last_name(node) if isinstance(node, ast.Call) else ""
             for child in ast.iter_child_nodes(node):
-                visit(child, not is_glance and not isinstance(getattr(node, "op", None), ast.Not))
+                is_a_pattern = name.endswith(("_like", "_as")) and child is not getattr(node, "func", None)
+                is_negated = isinstance(getattr(node, "op", None), ast.Not)
+                visit(child, not (is_glance or is_a_pattern or is_negated))
 
-    for part in statement.parts:
-        visit(part, part is not getattr(statement.node, "test", None))
+    visit(expression, is_used)
     return found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import collections
+import collections.abc
 import itertools
 import sys
 from types import FrameType
@@ -14,9 +14,10 @@ import torch
 from gradcase.guest.observe import statements, syntax
 from gradcase.guest.observe.frames import outside_torch
 from gradcase.guest.observe.statements import Statement
-from gradcase.guest.torch_api import memory, modules
+from gradcase.guest.torch_api import memory, modules, python
 
 _SEQUENCES = (list, tuple, collections.deque)
+_MOST_KEYS = 400
 _MOST_STEPS = 6  # from one name to the one that it was taken from
 _BOTH_ENDS = 32  # of a long container, only this many items at each end are looked at
 
@@ -56,12 +57,25 @@ def value_of(node: ast.AST | None, frame: FrameType) -> Any:
     return None
 
 
+def is_container(value: object) -> bool:
+    return is_a(_entries_of(value), (dict, *_SEQUENCES))
+
+
+def _entries_of(container: Any) -> Any:
+    """The dict behind a mapping of another kind, such as a tokenizer's batch."""
+    if is_a(container, dict) or collections.abc.Mapping not in type(container).__mro__:
+        return container
+    fields = modules.fields_of(container).values()
+    return max((each for each in fields if is_a(each, dict)), key=len, default=None)
+
+
 def item_of(container: Any, key: Any) -> Any:
     if type(key) not in (int, str):
         return None
     if modules.is_module(container):
         children = dict(modules.children(container))
         container = children if type(key) is str else list(children.values())
+    container = _entries_of(container)
     if is_a(container, dict):
         return dict.get(container, key)
     kind = next((kind for kind in _SEQUENCES if is_a(container, kind)), None)
@@ -79,6 +93,7 @@ def items_of(container: Any) -> list[Any]:
     """Of a built-in container or a dataclass. Of a long one, those at both ends."""
     if hasattr(type(container), "__dataclass_fields__"):
         container = getattr(container, "__dict__", None)
+    container = _entries_of(container)
     if is_a(container, dict):
         items: Any = dict.values(container)
     elif kind := next((kind for kind in _SEQUENCES if is_a(container, kind)), None):
@@ -103,6 +118,55 @@ def tensors_within(value: Any, depth: int = 4) -> Iterator[Any]:
 
 def shares_memory(value: Any, address: int) -> bool:
     return is_a(value, torch.Tensor) and bool(address) and memory.address_of(value) == address
+
+
+def layout_of(tensor: Any) -> tuple[object, ...]:
+    return tensor.data_ptr(), tuple(tensor.shape), tensor.stride()
+
+
+def index_of(node: ast.Subscript, frame: FrameType) -> object:
+    """None unless it consists of whole numbers and slices of them."""
+
+    def evaluate(key: ast.AST | None) -> object:
+        if isinstance(key, ast.Slice):
+            return slice(*(each and evaluate(each) for each in (key.lower, key.upper, key.step)))
+        if parts := getattr(key, "elts", None) or getattr(key, "dims", None):
+            return tuple(
+                evaluate(getattr(each, "value", each) if type(each).__name__ == "Index" else each)
+                for each in parts
+            )
+        if type(value := value_of(key, frame)) not in (int, type(Ellipsis)):
+            raise LookupError
+        return value
+
+    try:
+        return evaluate(syntax.key_of(node))
+    except LookupError:
+        return None
+
+
+def attributes_for(tensor: Any, frame: FrameType) -> list[ast.expr]:
+    """Those of a method's own object that are this tensor."""
+    owner = python.first_argument(frame)
+    if is_a(owner, torch.Tensor) or not frame.f_code.co_argcount:
+        return []
+    names = [name for name in modules.fields_of(owner) if modules.member(owner, name) is tensor]
+    return [ast.Attribute(syntax.variable(frame.f_code.co_varnames[0]), name, ast.Load()) for name in names]
+
+
+def keys_of(tensor: Any, holder: Any) -> frozenset[object]:
+    items = dict.items(holder) if is_a(holder, dict) and len(holder) <= _MOST_KEYS else ()
+    return frozenset(key for key, item in items if any(each is tensor for each in tensors_within(item)))
+
+
+def takes_another_field(tensor: Any, holder: Any, statement: Statement) -> bool:
+    """As `[each["loss"] for each in results]` does, when the tensor is under `each["weights"]`."""
+    subscripts = (node for node in ast.walk(statement.node) if isinstance(node, ast.Subscript))
+    named = {key for node in subscripts if type(key := getattr(syntax.key_of(node), "value", None)) is str}
+    for record in filter(lambda each: is_a(each, dict), items_of(holder)) if named else ():
+        if fields := keys_of(tensor, record):
+            return not fields & named and any(dict.__contains__(record, key) for key in named)
+    return False
 
 
 class Source(NamedTuple):

@@ -10,6 +10,8 @@ from typing import Any, Iterable, Iterator, Sequence
 
 import torch
 
+from gradcase.base import torch_errors
+
 BATCH_NORM = torch.nn.functional.batch_norm.__code__
 _SLOT = "_raw_saved_"  # from torch 1.10, a node has one such attribute for each tensor that it saves
 _INPUT_NAMES = (
@@ -45,6 +47,21 @@ def nodes_of(tensors: Iterable[Any]) -> Iterator[Any]:
         with contextlib.suppress(RuntimeError):
             if tensor.grad_fn is not None:
                 yield tensor.grad_fn
+
+
+def is_context(thing: object) -> bool:
+    """Of a custom Function, which is also its node."""
+    return issubclass(type(thing), torch._C._FunctionBase)
+
+
+def is_freed(node: Any) -> bool:
+    """It has run, and given up the tensors that it saved."""
+    for slot in slots_of(node.__class__):
+        try:
+            getattr(node, slot)
+        except RuntimeError as error:
+            return torch_errors.SECOND_BACKWARD in str(error)
+    return False
 
 
 def is_node(thing: object) -> bool:

@@ -8,9 +8,14 @@ from typing import Any, Iterator
 
 import torch
 
+from gradcase.guest.torch_api import memory
+
 # The function that runs a module's forward, with the module as `self`.
 CALL = "_call_impl"
+# torch's functions whose calls are events: a layer's, an optimizer's, and the collectives that write.
+TOLD_OF = frozenset((CALL, "step", "all_reduce", "reduce"))
 _MODULE_FILE = torch.nn.Module.forward.__code__.co_filename
+_FUNCTIONAL_FILE = torch.nn.functional.relu.__code__.co_filename
 INIT_FILE = os.path.join("torch", "nn", "init.py")
 OPTIMIZERS = os.path.join("torch", "optim", "")
 # Public from torch 2.0.
@@ -53,7 +58,12 @@ def own_attributes(module: Any) -> list[tuple[str, Any]]:
 
 def written_input(frame: FrameType) -> Any:
     """If the frame is a function of torch.nn.functional that was given `inplace=True`, what it writes to."""
-    if "inplace" not in frame.f_code.co_varnames or not frame.f_locals.get("inplace"):
+    code = frame.f_code
+    if (
+        "inplace" not in code.co_varnames
+        or code.co_filename != _FUNCTIONAL_FILE
+        or not frame.f_locals["inplace"]
+    ):
         return None
     target = frame.f_locals.get("input")
     return target if issubclass(type(target), torch.Tensor) else None
@@ -66,12 +76,32 @@ def is_forward_hook(frame: FrameType) -> bool:
     return "hook" in caller.f_locals and caller.f_code.co_name in (CALL, "inner")
 
 
+def is_passed_through(tensor: Any, frame: FrameType | None) -> bool:
+    """Whether a module that is running was given it, or has returned it."""
+    while frame is not None:
+        if frame.f_code.co_filename == _MODULE_FILE:
+            passed = (frame.f_locals.get(name) for name in ("input", "args", "result"))
+            if any(each is tensor for each in memory.tensors_in(passed)):
+                return True
+        frame = frame.f_back
+    return False
+
+
+def parameters_of(optimizer: Any) -> list[Any]:
+    groups = member(optimizer, "param_groups") or ()
+    return [each for group in groups for each in memory.tensors_in(group["params"])]
+
+
+def fields_of(owner: object) -> dict[str, Any]:
+    try:
+        return object.__getattribute__(owner, "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return {}
+
+
 def member(owner: object, name: str) -> Any:
     """Any object's plain attribute, or a module's parameter, buffer or child. No property runs."""
-    try:
-        fields = object.__getattribute__(owner, "__dict__")
-    except AttributeError:
-        return None
+    fields = fields_of(owner)
     groups = [fields[key] for key in ("_parameters", "_buffers", "_modules")] if is_module(owner) else []
     return next((group[name] for group in (fields, *groups) if name in group), None)
 

@@ -44,6 +44,11 @@ def cell_name(filename: str) -> str | None:
     return name
 
 
+def first_argument(frame: FrameType) -> Any:
+    code = frame.f_code
+    return frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+
+
 def drop_copied_locals(frame: FrameType | None) -> None:
     """Below 3.13, tracing leaves a copy of each function's variables, which would keep old tensors alive.
 

@@ -7,16 +7,18 @@ from types import FrameType
 from typing import Any
 
 from gradcase.guest.checks import changed_saves, refusals, without_hooks
-from gradcase.guest.checks.checks import Checks
-from gradcase.guest.observe import earlier_graphs, statements
+from gradcase.guest.checks.rules import checks_by_event
+from gradcase.guest.observe import checkpointing, earlier_graphs, events, statements
 from gradcase.guest.observe.attention import Attention
 from gradcase.guest.observe.frames import capture, forget_places, hide_own_frames, outside_torch
 from gradcase.guest.observe.lines import FRESH_RUNS, LineTracer
 from gradcase.guest.observe.methods import Afterwards, Methods, WriteCall
 from gradcase.guest.observe.origins import Origins
 from gradcase.guest.observe.passes import Pass, Passes
+from gradcase.guest.observe.program import Program
 from gradcase.guest.observe.recent_writes import RecentWrites, RecordingLineTracer
 from gradcase.guest.observe.saving import Region, Saver, Saving
+from gradcase.guest.observe.stream import Stream
 from gradcase.guest.observe.watchlist import Watched, Watchlist
 from gradcase.guest.torch_api import compiling, hook_stack, memory, modules, python
 from gradcase.guest.torch_api.patches import Patches
@@ -55,10 +57,19 @@ class Engine:
         self._watchlist = watchlist = Watchlist(on_first=lambda: self._lines.on_first_save())
         self._attention = Attention(watchlist)
         self._passes = Passes(self)
-        self._checks = Checks(sessions, watchlist, self._pay_attention, self._follow, self._saver_of)
+        self._stream = Stream(
+            checks_by_event(),
+            sessions,
+            watchlist,
+            self._pay_attention,
+            self._follow,
+            self._saver_of,
+            lambda: self._passes.current() is not None,
+        )
+        self._program = Program(self._stream)
         self._recent = None if hook_stack.AVAILABLE else RecentWrites()
         line_tracer = functools.partial(RecordingLineTracer, self._recent) if self._recent else LineTracer
-        self._lines: LineTracer = line_tracer(watchlist, self._origins, self._attention, self._checks, self)
+        self._lines: LineTracer = line_tracer(watchlist, self._origins, self._attention, self._program, self)
         self._methods = Methods(watchlist, self._origins, self)
         self._saving = self._hooks = None
         if hook_stack.AVAILABLE:
@@ -80,7 +91,9 @@ class Engine:
         self._origins.follow_hooks(self._patches)
         self._origins.follow_modules(self._patches)
         self._passes.install(self._patches)
-        self._checks.install(self._patches, enabled=content_checks)
+        self._program.install(self._patches, is_enabled=content_checks)
+        if content_checks:
+            checkpointing.follow_reentrant(self._patches, self._stream)
         if self._saving and self._hooks:
             self._saving.content_checks = content_checks
             self._saving.install(self._patches)
@@ -94,7 +107,7 @@ class Engine:
         with self._patches:
             self._lines.stop()
             self._leave_thread()
-        self._checks.finish()
+        self._program.finish()
         if self._starts_late:
             earlier_graphs.mark_live_graphs(were_traced=True)
 
@@ -102,7 +115,7 @@ class Engine:
         self._sightings.clear()
         self._saves.clear()
         self._attention.reset()
-        for part in (self._methods, self._checks, self._lines):
+        for part in (self._methods, self._stream, self._lines):
             part.refresh()
         for limit in self._limits:
             session.admit(limit)
@@ -136,14 +149,14 @@ class Engine:
     def before_write(self, call: WriteCall, runs: int) -> Afterwards:
         if runs == 1:
             self._pay_attention()
-        return self._checks.before_write(call)
+        return self._program.before_write(call)
 
     def on_alias(self, runs: int, is_watched: bool) -> None:
         if runs <= 2:
             was_resting = not self._lines.is_tracing()
             self._pay_attention()
             if was_resting and (frame := outside_torch(python.frame())):
-                self._checks.resume(frame)
+                self._program.resume(frame)
         elif is_watched:
             self._lines.wake()
 
@@ -177,14 +190,18 @@ class Engine:
         needed = backward.stack if backward else capture(python.frame())
         aliases = self._watchlist.at(watched.address)
         self._sessions.report(
-            changed_saves.diagnose(watched, saver.name if saver else None, needed, error, aliases)
+            changed_saves.diagnose(
+                watched, saver.name if saver else None, needed, error, aliases, self._saver_of
+            )
         )
 
     def on_checkpoint(self) -> Region | None:
-        return self._checks.on_checkpoint()
+        return checkpointing.NonReentrant(self._stream)
 
     def before_pass(self, backward: Pass) -> None:
         error = None
+        if self._program.is_enabled and self._attention.is_interested():
+            self._stream.send(events.Backward(backward))
         try:
             if self._passes_to_search:
                 self._passes_to_search -= 1
@@ -201,6 +218,7 @@ class Engine:
         """The first error ends a pass, and there may be more changed tensors that it did not get to."""
         try:
             self._lines.wake()  # to take the tracer's frames out of the traceback
+            self._stream.send(events.BackwardFailed(backward, error))
             if self._saving and refusals.was_explained(error):
                 self._saving.check_all(backward)
         except Exception as failure:
@@ -208,7 +226,8 @@ class Engine:
 
     def after_pass(self) -> None:
         try:
-            self._checks.after_pass()
+            self._stream.kept.after_pass()
+            self._stream.send(events.BackwardEnded())
             with memory.unobserved():
                 self._lines.after_backward()
         except Exception as failure:

@@ -1,0 +1,65 @@
+"""A `state_dict()` is kept as though it were a copy, and the model goes on changing."""
+
+from __future__ import annotations
+
+from gradcase.guest.checks.findings import on, warn_of_read
+from gradcase.guest.checks.keeping import is_through_its_holder, keep_after, keepings_in, meets_itself
+from gradcase.guest.observe import syntax
+from gradcase.guest.observe.events import Begin, Overwrite, Read
+from gradcase.guest.observe.frames import place_of
+from gradcase.guest.observe.stream import Stream
+
+SUBJECT = "kept states"
+FOR_STATE = "Keep copy.deepcopy(x.state_dict()). A state_dict() holds the live tensors, even after .copy()."
+_SUMMARY = "`{}` was kept without a copy, and was overwritten before it was used"
+_RUNS_WATCHED = 16
+
+
+@on(Begin)
+def keep(begin: Begin, stream: Stream) -> None:
+    statement = begin.statement
+    asks_for_live_tensors = any(getattr(node, "arg", "") == "keep_vars" for node in statement.walk())
+    if "state_dict" in syntax.called(statement) and not asks_for_live_tensors:
+        for keeping in keepings_in(statement):
+            if syntax.aliased(keeping.value):
+                keep_after(SUBJECT, keeping, begin, stream, runs=_RUNS_WATCHED)
+
+
+@on(Overwrite)
+def suspect(event: Overwrite, stream: Stream) -> None:
+    if event.kept.rule == SUBJECT:
+        if is_through_its_holder(event):
+            stream.kept.drop(event.kept)
+        else:
+            stream.kept.suspect(event.kept, is_awaited=True)
+
+
+@on(Read)
+def warn(read: Read, stream: Stream) -> None:
+    if read.kept.rule != SUBJECT:
+        return
+    if meets_itself(read) or not _is_a_live_view(read):
+        warn_of_read(read.kept, _SUMMARY, FOR_STATE, place_of(read.frame), stream)
+    else:
+        stream.kept.close(read.kept)
+
+
+def _is_a_live_view(read: Read) -> bool:
+    """It is taken once and used again and again, as for a running average."""
+    taken, used = read.kept.statement, read.statement
+    if taken.loops:
+        return False
+    if taken.scope is used.scope:
+        return bool(used.loops) and read.kept.write is not None and _writes_within(read)
+    return getattr(taken.scope, "name", "__init__") == "__init__"
+
+
+def _writes_within(read: Read) -> bool:
+    """The loop around the use also holds the write, and does not merely go through the state's entries."""
+    write, loop = read.kept.write, read.statement.loops[0]
+    assert write
+    lines = range(loop.lineno, (loop.end_lineno or 0) + 1)
+    return any(
+        each.file == read.kept.place.file and each.line in lines
+        for each in (write.outside_torch, *write.callers)
+    )

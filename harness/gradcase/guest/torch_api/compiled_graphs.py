@@ -1,0 +1,44 @@
+"""The graph that torch.compile was working on when it failed, and the writes in it."""
+
+from __future__ import annotations
+
+import re
+from traceback import walk_tb
+from typing import Any, Iterator, NamedTuple
+
+_OPERATORS = re.compile(r"setitem|i(add|sub|mul|truediv|floordiv|pow)")
+
+
+class GraphWrite(NamedTuple):
+    operation: str
+    shapes: set[tuple[int, ...]]  # of its target, and of the target's base
+    frames: list[tuple[str, int]]  # the outermost first
+
+
+def writes_behind(error: BaseException) -> Iterator[GraphWrite]:
+    graph = next(_graphs_in(getattr(error, "inner_exception", error)), None)
+    for node in graph.nodes if graph else ():
+        name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
+        is_a_write = _OPERATORS.fullmatch(name) or (name.endswith("_") and not name.endswith("__"))
+        is_a_write = is_a_write or node.kwargs.get("inplace") is True
+        target = getattr(node.args[0], "meta", {}).get("example_value") if is_a_write and node.args else None
+        if target is not None and hasattr(target, "shape"):
+            tensors = (target, target._base if target._base is not None else target)
+            frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+            yield GraphWrite(
+                name,
+                {
+                    tuple(size if type(size) is int else size.node.hint for size in each.shape)
+                    for each in tensors
+                },
+                [(file, int(line)) for file, line in frames],
+            )
+
+
+def _graphs_in(error: BaseException) -> Iterator[Any]:
+    for frame, _ in walk_tb(error.__traceback__):
+        for value in list(frame.f_locals.values()):
+            if "GraphModule" in (kind.__name__ for kind in type(value).__mro__) and any(
+                "example_value" in node.meta for node in value.graph.nodes
+            ):
+                yield value.graph
