@@ -47,7 +47,7 @@ class Choice(NamedTuple):
         if self.backend == "docker":
             from gradcase.environments.containers.backend import DockerBackend
 
-            return DockerBackend(find_workspace().docker, self.device, self.allow_network, progress)
+            return DockerBackend(find_workspace().docker, self.device, progress, self.allow_network)
         from gradcase.environments.local.backend import LocalBackend
         from gradcase.environments.local.store import Store
 

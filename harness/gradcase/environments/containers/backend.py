@@ -29,7 +29,9 @@ _CONFINED = [
 class DockerBackend:
     name = "docker"
 
-    def __init__(self, recipe_folder: Path, device: str, allow_network: bool, progress: Progress) -> None:
+    def __init__(
+        self, recipe_folder: Path, device: str, progress: Progress, allow_network: bool = False
+    ) -> None:
         self._engine = Engine()
         self._recipe = Recipe(recipe_folder)
         self._progress = progress

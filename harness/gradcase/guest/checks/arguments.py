@@ -47,11 +47,17 @@ def keep(write: Write, stream: Stream) -> None:
     if not names & set(statement.parameters()) or (root and root not in names):
         return
     holders = [each for each in _holders(address, write.frame, statement) if not _is_trained(each[1])]
+    # The function may take its own argument for the old values, too.
+    own = [
+        syntax.variable(name) for name in names.intersection(statement.parameters()) if root and name != root
+    ]
+    own = [each for each in own if values.is_a(values.value_of(each, write.frame), torch.Tensor)]
+    holders += [(each, values.value_of(each, write.frame), statement, write.frame) for each in own]
     if not holders:
         return
-    is_a_store = _was_blank(write.tensor, stream) or intent.keeps_a_store(
-        names, address, statement, write.frame
-    )
+    if root in statement.parameters():  # the others may be other parts of one tensor
+        names -= set(statement.parameters()) - {root}
+    is_a_store = _was_blank(write.tensor, stream) or intent.keeps_a_store(names, statement, write.frame)
     for holder, tensor, call, frame in holders:
         earlier = stream.kept.find(SUBJECT, slot_of(holder, frame), tensor)
         is_again = bool(earlier and earlier.notes.is_passed_again)
@@ -60,7 +66,9 @@ def keep(write: Write, stream: Stream) -> None:
         if earlier:
             stream.kept.drop(earlier)
         if kept := stream.kept.keep(SUBJECT, holder, tensor, call, frame):
-            kept.notes = _Notes(write.frame.f_code, is_a_store, was_changed_before=is_again)
+            kept.notes = _Notes(
+                write.frame.f_code, is_a_store or frame is write.frame, was_changed_before=is_again
+            )
             stream.after(kept, frame, call, functools.partial(_end_call, kept, holder, stream))
 
 
@@ -102,11 +110,9 @@ def _holders(
 
 
 def _is_the_whole_statement(callee: FrameType, call: Statement) -> bool:
-    """As `f(x)` is, and `print(f(x))` is not."""
-    inner_calls = [
-        node for each in syntax.arguments(call) for node in ast.walk(each) if isinstance(node, ast.Call)
-    ]
-    return not inner_calls or syntax.last_name(call.node.value) == callee.f_code.co_name  # type: ignore[attr-defined]
+    """As `f(x)` is, and `print(f(x))` and `f(x).backward()` are not."""
+    calls = [node for node in call.walk() if isinstance(node, ast.Call)]
+    return all(map(syntax.aliased, calls[1:])) or syntax.last_name(calls[0]) == callee.f_code.co_name
 
 
 def _given(address: int, call: Statement, frame: FrameType) -> Iterator[tuple[ast.expr, Any]]:

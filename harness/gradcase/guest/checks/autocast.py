@@ -33,7 +33,7 @@ def note(step: Step, stream: Stream) -> None:
 def warn(event: Backward, stream: Stream) -> None:
     """The cache gives out the same tensor, so its node is met again."""
     latest, passes = stream.notes(_Steps).latest, stream.kept.passes
-    if passes >= _PASSES_WATCHED or not (latest or casting.is_on()):
+    if not (latest or casting.is_on()) or stream.count(SUBJECT) > _PASSES_WATCHED:
         return
     for node, weight in casting.casts_of_weights(graph.nodes_to_run(event.run.roots, ())):
         stepped_at, stack = latest.get(id(weight), (0, None))

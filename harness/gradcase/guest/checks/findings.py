@@ -42,14 +42,16 @@ def spoilt_values(
     )
 
 
-def warn_of_read(kept: Kept, summary: str, advice: str, read: Place, stream: Stream) -> None:
+def warning_of_read(kept: Kept, summary: str, advice: str, read: Place) -> Finding:
     """With who kept the memory, who wrote it, who read it, and how far it had moved."""
-    if kept not in stream.kept.all:
-        return
     distance = kept.earlier.distance(kept.watched.tensor)
     summary = summary.format(kept.name) + (f": {distance}" if distance else "")
-    finding = spoilt_values(
+    return spoilt_values(
         "aliasing", summary, advice, kept.write, is_certain=False, saved=kept.place, needed=read
     )
-    stream.report(finding, stream.kept.passes - kept.since)
-    stream.kept.close(kept)
+
+
+def warn_of_read(kept: Kept, summary: str, advice: str, read: Place, stream: Stream) -> None:
+    if kept in stream.kept.all:
+        stream.report(warning_of_read(kept, summary, advice, read), stream.kept.passes - kept.since)
+        stream.kept.close(kept)

@@ -8,7 +8,6 @@ from typing import Iterator, NamedTuple
 
 from gradcase.guest.observe import statements, syntax, values
 from gradcase.guest.observe.statements import Statement
-from gradcase.guest.torch_api import memory
 
 _COPYING = {"copy_", "index_copy_", "index_put_", "scatter_", "masked_scatter_", "put_"}
 _ADDING = {"add_", "addcmul_", "addcdiv_", "addmm_", "addr_", "index_add_", "scatter_add_"}
@@ -68,10 +67,10 @@ def _has_an_alternative(statement: Statement, in_function: list[Statement]) -> b
     return has_else or any(isinstance(each.node, ast.Return) for each in mine)
 
 
-def keeps_a_store(names: set[str], address: int, statement: Statement, frame: FrameType) -> bool:
+def keeps_a_store(names: set[str], statement: Statement, frame: FrameType) -> bool:
     """The function fills a cache, a buffer or a table, or advances an average or a state."""
     in_function = statements.in_scope(frame.f_code.co_filename, statement.scope) or [statement]
-    origins = _Origins(address, frame, statement)
+    origins = _Origins(names, frame, statement)
     kinds = set()
     for kind, index, operands, at in (each for one in in_function for each in _changes(one, names)):
         is_own, is_others = origins.of(operands, at)
@@ -139,12 +138,14 @@ def _selects(node: ast.AST) -> bool:
 class _Origins:
     """Which of a function's arguments an expression is computed from."""
 
-    def __init__(self, address: int, frame: FrameType, statement: Statement) -> None:
+    def __init__(self, own: set[str], frame: FrameType, statement: Statement) -> None:
         self._file, variables = frame.f_code.co_filename, frame.f_locals
         self._parameters = statement.parameters()
-        given = {name: list(values.tensors_within(variables.get(name))) for name in self._parameters}
-        self._own = {name for name, held in given.items() if address in map(memory.address_of, held)}
-        self._others = {name for name, held in given.items() if set(map(memory.address_of, held)) - {address}}
+        self._own = own.intersection(self._parameters)
+        given = (
+            name for name in self._parameters if any(True for _ in values.tensors_within(variables.get(name)))
+        )
+        self._others = set(given) - own
 
     def of(self, nodes: list[ast.expr], statement: Statement) -> tuple[bool, bool]:
         """Whether from the written tensor, and whether from another."""

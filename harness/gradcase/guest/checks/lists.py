@@ -43,7 +43,8 @@ def keep(begin: Begin, stream: Stream) -> None:
         return
     for keeping in keepings_in(statement):
         is_a_state = "state_dict" in syntax.called(statement) and syntax.aliased(keeping.value)
-        if keeping.is_item and not is_a_state and not modules.is_forward_hook(frame):
+        is_a_list = keeping.is_item or isinstance(keeping.value, ast.List)
+        if is_a_list and not is_a_state and not modules.is_forward_hook(frame):
             keep_after(_ITEM, keeping, begin, stream, functools.partial(_keep_item, keeping, begin, stream))
 
 

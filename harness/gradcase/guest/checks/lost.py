@@ -170,7 +170,7 @@ def _is_set_before_each_forward(source: values.Source, tensor: Any) -> bool:
 
 
 def _is_never_read(name: str, statement: Statement, frame: FrameType) -> bool:
-    """By any statement but those that only write to it. A function within the scope counts too."""
+    """Afterwards, by any statement but those that only write to it. An inner function counts too."""
     filename = frame.f_code.co_filename
     if name in frame.f_code.co_freevars or (
         statement.scope.__class__ is not ast.Module and name not in frame.f_code.co_varnames
@@ -182,7 +182,13 @@ def _is_never_read(name: str, statement: Statement, frame: FrameType) -> bool:
         if syntax.root_name(syntax.target_of(each, None)) == name
         and (isinstance(each.node, (ast.Expr, ast.AugAssign)) or not each.stored_names)
     ]
-    excused = {id(node) for each in only_write for node in each.walk()}
+    binding = statements.binding_of(name, filename, statement)
+    is_repeated = not binding or binding.loops != statement.loops
+    above = statements.in_scope(filename, statement.scope) if not is_repeated else ()
+    earlier = [
+        each for each in above if each.lines.start < statement.lines.start and _only_computes(each, name)
+    ]
+    excused = {id(node) for each in (*only_write, *earlier) for node in each.walk()}
     return not any(
         isinstance(node, ast.Name)
         and node.id == name
@@ -190,6 +196,16 @@ def _is_never_read(name: str, statement: Statement, frame: FrameType) -> bool:
         and id(node) not in excused
         for node in ast.walk(statement.scope)
     )
+
+
+def _only_computes(statement: Statement, name: str) -> bool:
+    """It gives the tensor to nothing that could keep it."""
+    node = statement.node
+    is_plain = isinstance(node, ast.Assign) and all(isinstance(each, ast.Name) for each in node.targets)
+    passed = (
+        syntax.root_name(source) for each in syntax.arguments(statement) for source in syntax.aliased(each)
+    )
+    return is_plain and not syntax.aliased(getattr(node, "value", None)) and name not in passed
 
 
 def _made_a_copy(binding: Statement, name: str, statement: Statement, write: Write) -> bool:

@@ -29,7 +29,8 @@ class _Victim(NamedTuple):
     name: str
     statement: Statement
     frame: FrameType
-    outlives_the_call: bool = False
+    store: ast.expr | None = None
+    """The lasting container or attribute that the variable was taken from."""
 
 
 @on(Write)
@@ -37,15 +38,13 @@ def keep(write: Write, stream: Stream) -> None:
     if not write.statement or not memory.address_of(write.tensor) or write.method == "data":
         return
     signs = (_bystanders, _sources_of_a_supposed_copy, _twins)
-    for name, statement, frame, outlives_the_call in (
-        each for sign in signs for each in sign(write, write.statement)
-    ):
-        holder, place = syntax.variable(name), place_of(frame, statement.lines.start)
-        tensor = values.value_of(holder, frame)
+    for name, statement, frame, store in (each for sign in signs for each in sign(write, write.statement)):
+        holder, place = store or syntax.variable(name), place_of(frame, statement.lines.start)
+        tensor = values.value_of(syntax.variable(name), frame)
         if stream.kept.wants(SUBJECT, place) and stream.follow(frame):
             if not (kept := stream.kept.keep(SUBJECT, holder, tensor, statement, frame)):
                 continue
-            kept.notes = None if outlives_the_call else id(frame)
+            kept.notes = None if store else id(frame)
             if syntax.uses_after_a_call(statement, name):
                 stream.after(kept, frame, statement, functools.partial(_used_at_once, kept, stream))
 
@@ -89,7 +88,7 @@ def _sources_of_a_supposed_copy(write: Write, statement: Statement) -> Iterator[
         if _is_written_back(source, name, statement, frame):
             continue
         if source != name:
-            yield _Victim(source, binding, frame, not is_converted)
+            yield _Victim(source, binding, frame, None if is_converted else _store_of(source, binding, frame))
         if (
             is_converted
             and source in statement.parameters()
@@ -111,11 +110,23 @@ def _bindings_in_force(name: str, statement: Statement, frame: FrameType) -> lis
     return [nearest, *(each for each in above if name in each.stored_names and tests & set(each.conditions))]
 
 
+def _store_of(name: str, statement: Statement, frame: FrameType) -> ast.expr | None:
+    binding = statements.binding_of(name, frame.f_code.co_filename, statement)
+    value = syntax.bound_from(binding) if binding else None
+    holder = (
+        value.value
+        if isinstance(value, ast.Subscript)
+        else value
+        if isinstance(value, ast.Attribute)
+        else None
+    )
+    return holder if isinstance(holder, (ast.Name, ast.Attribute)) else None
+
+
 def _is_computed(value: ast.expr, name: str | None) -> bool:
     """From other values, and not as an empty tensor that stands in for a missing one."""
-    return not syntax.aliased(value) and bool(
-        set(map(syntax.root_name, syntax.reads_in(value))) - {name, "torch"}
-    )
+    is_a_result = not syntax.aliased(value) or syntax.says_it_writes(syntax.last_name(value))
+    return is_a_result and bool(set(map(syntax.root_name, syntax.reads_in(value))) - {name, "torch"})
 
 
 def _is_written_back(source: str, name: str | None, statement: Statement, frame: FrameType) -> bool:

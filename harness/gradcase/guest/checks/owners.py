@@ -10,8 +10,8 @@ import torch
 from gradcase.guest.advice.naming import Names
 from gradcase.guest.checks.findings import on, spoilt_values
 from gradcase.guest.observe import values
-from gradcase.guest.observe.events import Step, Write
-from gradcase.guest.observe.frames import capture
+from gradcase.guest.observe.events import LayerCall, Step, Write
+from gradcase.guest.observe.frames import Stack, capture
 from gradcase.guest.observe.stream import Stream
 from gradcase.guest.torch_api import memory, modules
 
@@ -32,8 +32,10 @@ _TWO_OPTIMIZERS = (
     "this optimizer's state for {} is another optimizer's too, so each changes the other's",
     "Load copy.deepcopy(optimizer.state_dict()). A state_dict() holds the live tensors.",
 )
-_SHARED_BY_DATA = "these two parameters share one memory already, so one has followed the other at every step"
-_FOR_DATA = "Copy the values, with .data.copy_(...) or load_state_dict."
+_SHARED_BY_DATA = (
+    "this step also moved another module's parameter, which `.data =` had put on the same memory"
+)
+_FOR_DATA = "Copy the values, with .data.copy_(...). To tie two weights, use one Parameter in both places."
 
 
 @on(Step)
@@ -82,16 +84,46 @@ def _has_memory(tensor: Any) -> bool:
     return memory.is_readable(tensor) and tensor.numel() > 0
 
 
+class _Followers:
+    """Parameters that `.data` has put on another parameter's memory."""
+
+    def __init__(self) -> None:
+        self.pairs: dict[object, set[int]] = {}  # by layout, the identities of both
+        self.stepped: dict[int, tuple[object, Stack]] = {}  # by the identity of one that another's step moved
+
+
 @on(Write)
-def warn_of_an_empty_copy(write: Write, stream: Stream) -> None:
-    """`target.data = source.data` a second time: the program takes it for a copy that needs renewing."""
-    if write.method != "data" or not write.call or not write.statement:
-        return
-    source = values.value_of(getattr(write.statement.node, "value", None), write.frame)
-    are_two = source is not write.tensor and all(
-        values.is_a(each, torch.nn.Parameter) for each in (source, write.tensor)
-    )
-    is_shared = are_two and _has_memory(source) and values.layout_of(source) == values.layout_of(write.tensor)
-    if is_shared and stream.kept.passes:
-        stack = capture(write.frame, whole=True)
-        stream.report(spoilt_values("aliasing", _SHARED_BY_DATA, _FOR_DATA, stack, is_certain=False))
+def note_a_follower(write: Write, stream: Stream) -> None:
+    if write.method == "data" and write.statement and write.call:
+        source = values.nearest_value(getattr(write.statement.node, "value", None), write.frame)
+        are_two = source is not write.tensor and all(
+            values.is_a(each, torch.nn.Parameter) for each in (source, write.tensor)
+        )
+        if (
+            are_two
+            and _has_memory(source)
+            and values.shares_memory(write.call.args[0], memory.address_of(source))
+        ):
+            stream.notes(_Followers).pairs[values.layout_of(source)] = {id(source), id(write.tensor)}
+
+
+@on(Step)
+def note_its_step(step: Step, stream: Stream) -> None:
+    followers = stream.notes(_Followers)
+    for parameter in filter(_has_memory, modules.parameters_of(step.optimizer) if followers.pairs else ()):
+        for other in followers.pairs.get(layout := values.layout_of(parameter), set()) - {id(parameter)}:
+            followers.stepped[other] = (layout, capture(step.frame, whole=True))
+
+
+@on(LayerCall)
+def warn_when_it_is_used(call: LayerCall, stream: Stream) -> None:
+    followers = stream.notes(_Followers)
+    for _, _, tensor in modules.own_tensors(call.module) if followers.stepped else ():
+        layout, stack = followers.stepped.get(id(tensor), (None, None))
+        if stack and _has_memory(tensor) and values.layout_of(tensor) == layout:
+            followers.stepped.clear()
+            followers.pairs.clear()
+            needed = capture(call.frame).outside_torch
+            stream.report(
+                spoilt_values("aliasing", _SHARED_BY_DATA, _FOR_DATA, stack, is_certain=False, needed=needed)
+            )

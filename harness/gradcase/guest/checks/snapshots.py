@@ -9,10 +9,12 @@ import ast
 import dataclasses
 import functools
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, Dict, Tuple
+
+import torch
 
 from gradcase.base.places import Place
-from gradcase.guest.checks.findings import KEEP_A_COPY, on, warn_of_read
+from gradcase.guest.checks.findings import KEEP_A_COPY, on, warn_of_read, warning_of_read
 from gradcase.guest.checks.keeping import (
     Keeping,
     is_through_its_holder,
@@ -25,7 +27,9 @@ from gradcase.guest.observe.events import Begin, Overwrite, Read
 from gradcase.guest.observe.frames import outside_torch, place_of
 from gradcase.guest.observe.kept import Kept, slot_of
 from gradcase.guest.observe.stream import Stream
-from gradcase.guest.torch_api import graph, modules, python
+from gradcase.guest.torch_api import graph, memory, modules, python
+from gradcase.guest.torch_api.tensors import storage_of
+from gradcase.wire.findings import Finding
 
 SUBJECT = "kept values"
 _SUMMARY = "`{}` was kept without a copy, and was overwritten before it was used"
@@ -40,7 +44,10 @@ class _Notes:
     is_plain: bool  # as in `a = b`, which can have no other purpose than a copy's
     is_kept_again: bool  # the line has kept this very memory before, and took it for a new value
     is_owners_write: bool = False
-    first_read: Place | None = None
+
+
+class _Undecided(Dict[Place, Tuple[Any, Finding]]):
+    """By the keeping line: the storage, and the warning that is due if the line keeps that storage again."""
 
 
 @on(Begin)
@@ -48,9 +55,23 @@ def keep(begin: Begin, stream: Stream) -> None:
     statement, frame = begin
     if "state_dict" in syntax.called(statement) or modules.is_forward_hook(frame):
         return
+    for keeping in _made_for_several(statement.node):
+        keep_after(SUBJECT, keeping, begin, stream, functools.partial(_keep, keeping, begin, stream))
     for keeping in keepings_in(statement):
         if not keeping.adds and _may_be_a_snapshot(keeping, frame):
             keep_after(SUBJECT, keeping, begin, stream, functools.partial(_keep, keeping, begin, stream))
+
+
+def _made_for_several(node: ast.AST) -> list[Keeping]:
+    """`a = b = torch.zeros(n)`. Not `self.a = a = ...`, which only gives a short name."""
+    targets = node.targets if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call) else []
+    if (
+        len(targets) < 2
+        or len(set(map(type, targets))) > 1
+        or not isinstance(targets[0], (ast.Name, ast.Attribute))
+    ):
+        return []
+    return [Keeping(target, target, targets[0], False) for target in targets]
 
 
 def _may_be_a_snapshot(keeping: Keeping, frame: FrameType) -> bool:
@@ -70,8 +91,9 @@ def _keep(keeping: Keeping, begin: Begin, stream: Stream, tensor: Any) -> None:
     statement, frame = begin
     earlier = stream.kept.find(SUBJECT, slot_of(keeping.holder, frame), tensor)
     is_again = bool(earlier and earlier.write and earlier.statement is statement)
-    if earlier and is_again and earlier.notes.first_read:
-        warn_of_read(earlier, _SUMMARY, KEEP_A_COPY, earlier.notes.first_read, stream)
+    storage, warning = stream.notes(_Undecided).get(place_of(frame, statement.lines.start), (None, None))
+    if storage and warning and storage.cdata == getattr(storage_of(tensor), "cdata", None):
+        stream.report(warning)
     elif kept := stream.kept.keep(SUBJECT, keeping.holder, tensor, statement, frame):
         is_local = isinstance(keeping.place, ast.Name)
         is_plain = (
@@ -79,11 +101,20 @@ def _keep(keeping: Keeping, begin: Begin, stream: Stream, tensor: Any) -> None:
             and isinstance(keeping.value, ast.Name)
             and values.value_of(keeping.value, frame) is tensor
         )
+        is_plain = is_plain or bool(_made_for_several(statement.node))
         is_weight = tensor.requires_grad and tensor.is_leaf
         owner = id(python.first_argument(frame)) if isinstance(keeping.holder, ast.Attribute) else 0
         kept.notes = _Notes(frame.f_code, owner, not is_local, is_plain and not is_weight, is_again)
+        # A gradient is cleared between two steps, so an optimizer cannot mean to keep it as it lives.
+        is_an_optimizers = values.is_a(python.first_argument(frame), torch.optim.Optimizer)
+        kept.notes.is_kept_again |= is_an_optimizers and not is_local and _is_a_gradient(tensor, frame)
         if earlier:
             stream.kept.drop(earlier)
+
+
+def _is_a_gradient(tensor: Any, frame: FrameType) -> bool:
+    gradients = memory.tensors_in(each.grad for each in modules.parameters_of(python.first_argument(frame)))
+    return frame.f_code.co_name == "step" and memory.address_of(tensor) in map(memory.address_of, gradients)
 
 
 @on(Overwrite)
@@ -110,8 +141,9 @@ def warn(read: Read, stream: Stream) -> None:
     was_held_over = _was_held_over(kept, read)
     if kept.notes.is_plain or meets_itself(read) or (was_held_over and kept.notes.is_kept_again):
         warn_of_read(kept, _SUMMARY, KEEP_A_COPY, place_of(read.frame), stream)
-    elif was_held_over:
-        kept.notes.first_read = kept.notes.first_read or place_of(read.frame)
+    elif was_held_over and kept.place not in (undecided := stream.notes(_Undecided)):
+        warning = warning_of_read(kept, _SUMMARY, KEEP_A_COPY, place_of(read.frame))
+        undecided[kept.place] = (storage_of(kept.watched.tensor), warning)
 
 
 def _was_held_over(kept: Kept, read: Read) -> bool:

@@ -54,6 +54,11 @@ def is_context(thing: object) -> bool:
     return issubclass(type(thing), torch._C._FunctionBase)
 
 
+def about_to_be_saved(context: Any) -> Sequence[Any]:
+    """While its forward runs."""
+    return getattr(context, "to_save", None) or ()
+
+
 def is_freed(node: Any) -> bool:
     """It has run, and given up the tensors that it saved."""
     for slot in slots_of(node.__class__):

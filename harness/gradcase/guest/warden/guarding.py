@@ -55,6 +55,8 @@ class Guard:
         """The error for the caller, or 0."""
         if call.name in writes.CALLS:
             path = self._writes.forbidden_path(call)
+            if path and "/__pycache__" in path:  # Python does without
+                return errno.EROFS
             return self._refuse(Refusal("write", path), errno.EROFS) if path else 0
         if call.name == "kill":
             return self._judge_signal(call.integer(0), call.integer(1))
