@@ -57,7 +57,7 @@ def keep(write: Write, stream: Stream) -> None:
         return
     if root in statement.parameters():  # the others may be other parts of one tensor
         names -= set(statement.parameters()) - {root}
-    is_a_store = _was_blank(write.tensor, stream) or intent.keeps_a_store(names, statement, write.frame)
+    is_a_store = _was_blank(write.tensor, stream) or intent.keeps_stores(names, statement, write.frame)
     for holder, tensor, call, frame in holders:
         earlier = stream.kept.find(SUBJECT, slot_of(holder, frame), tensor)
         is_again = bool(earlier and earlier.notes.is_passed_again)

@@ -37,13 +37,13 @@ def keep(begin: Begin, stream: Stream) -> None:
 def suspect(event: Overwrite, stream: Stream) -> None:
     """What backward itself writes, such as a sum of gradients, is shared on purpose."""
     if event.kept.rule == SUBJECT:
-        is_meant = is_through_its_holder(event) or stream.is_in_backward()
+        is_meant = is_through_its_holder(event) or stream.running_pass()
         (stream.kept.drop if is_meant else stream.kept.suspect)(event.kept)
 
 
 @on(Read)
 def warn(read: Read, stream: Stream) -> None:
-    if read.kept.rule == SUBJECT and stream.is_in_backward():
+    if read.kept.rule == SUBJECT and stream.running_pass():
         warn_of_read(read.kept, _SUMMARY, _ADVICE, place_of(read.frame), stream)
 
 
@@ -56,7 +56,7 @@ def warn_in_forward(write: Write, stream: Stream) -> None:
     is_declared = any("mark_dirty" in syntax.called(each) for each in in_function)
     is_an_input = any(frame.f_locals.get(name) is tensor for name in write.statement.parameters())
     is_saved = any(each is tensor for each in graph.about_to_be_saved(context))
-    if is_saved and is_an_input and not is_declared and not stream.is_in_backward() and tensor.requires_grad:
+    if is_saved and is_an_input and not is_declared and not stream.running_pass() and tensor.requires_grad:
         before = memory.fingerprint(tensor)
 
         def conclude() -> None:

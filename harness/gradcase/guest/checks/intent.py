@@ -67,7 +67,13 @@ def _has_an_alternative(statement: Statement, in_function: list[Statement]) -> b
     return has_else or any(isinstance(each.node, ast.Return) for each in mine)
 
 
-def keeps_a_store(names: set[str], statement: Statement, frame: FrameType) -> bool:
+def keeps_stores(names: set[str], statement: Statement, frame: FrameType) -> bool:
+    """A function that keeps a store in one argument means its writes to the others too."""
+    others = _Origins(names, frame, statement).others
+    return any(_keeps_a_store(each, statement, frame) for each in (names, *({name} for name in others)))
+
+
+def _keeps_a_store(names: set[str], statement: Statement, frame: FrameType) -> bool:
     """The function fills a cache, a buffer or a table, or advances an average or a state."""
     in_function = statements.in_scope(frame.f_code.co_filename, statement.scope) or [statement]
     origins = _Origins(names, frame, statement)
@@ -83,6 +89,8 @@ def keeps_a_store(names: set[str], statement: Statement, frame: FrameType) -> bo
             return True
         if (kind == "add" and has_a_position) or (kind in ("add", "subtract") and is_own and is_others):
             return True
+        if at.loops and index and _reads_other_elements(operands, index, names):
+            return True  # an algorithm that works within its input, such as an elimination
         kinds.add((kind, is_others))
     is_returned = any(
         syntax.root_name(source) in names
@@ -92,6 +100,12 @@ def keeps_a_store(names: set[str], statement: Statement, frame: FrameType) -> bo
     )
     is_an_average = ("scale", False) in kinds
     return ("add", True) in kinds and (is_an_average or not (is_returned or ("scale", True) in kinds))
+
+
+def _reads_other_elements(operands: list[ast.expr], index: list[ast.AST], names: set[str]) -> bool:
+    taken = (node for each in operands for node in ast.walk(each) if isinstance(node, ast.Subscript))
+    keys = [syntax.key_of(node) for node in taken if getattr(node.value, "id", None) in names]
+    return bool(set(map(ast.dump, keys)) - set(map(ast.dump, index)))
 
 
 def _is_a_sum(operands: list[ast.expr]) -> bool:
@@ -145,12 +159,12 @@ class _Origins:
         given = (
             name for name in self._parameters if any(True for _ in values.tensors_within(variables.get(name)))
         )
-        self._others = set(given) - own
+        self.others = set(given) - own
 
     def of(self, nodes: list[ast.expr], statement: Statement) -> tuple[bool, bool]:
         """Whether from the written tensor, and whether from another."""
         names = self._behind(list(nodes), statement, _MOST_STEPS)
-        return bool(names & self._own), bool(names & self._others)
+        return bool(names & self._own), bool(names & self.others)
 
     def is_given(self, index: list[ast.AST], statement: Statement) -> bool:
         return bool(self._behind(index, statement, _MOST_STEPS) - self._own)

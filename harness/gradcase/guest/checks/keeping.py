@@ -94,8 +94,10 @@ def is_through_its_holder(event: Overwrite) -> bool:
 def meets_itself(read: Read) -> bool:
     """It is loaded into, subtracted from or compared with the very memory that it is."""
     kept, expression, statement, frame = read
-    for node in statement.walk():
-        if isinstance(node, ast.Call) and syntax.last_name(node) == "load_state_dict":
+    for node in (statement.node, *statement.walk()):
+        if partners := _subtracted_in_step_with(expression, node):
+            others = [values.nearest_value(each, frame) for each in partners]
+        elif isinstance(node, ast.Call) and syntax.last_name(node) == "load_state_dict":
             receiver = values.value_of(syntax.inner(node), frame)
             others = [receiver if modules.is_module(receiver) else modules.member(receiver, "state")]
         else:
@@ -107,6 +109,20 @@ def meets_itself(read: Read) -> bool:
         if any(_is_the_same(each, kept) for each in values.tensors_within(others)):
             return True
     return False
+
+
+def _subtracted_in_step_with(expression: ast.expr, node: ast.AST) -> list[ast.expr]:
+    """The other arguments of `zip`, in a loop or comprehension that compares two of its variables."""
+    for loop in [node] if isinstance(node, ast.For) else getattr(node, "generators", ()):
+        zipped = (
+            loop.iter.args if syntax.last_name(loop.iter) == "zip" and isinstance(loop.iter, ast.Call) else []
+        )
+        partners = [each for each in zipped if expression not in ast.walk(each)]
+        variables = {each.id for each in ast.walk(loop.target) if isinstance(each, ast.Name)}
+        compared = (set(map(syntax.root_name, _compared_in(each))) for each in ast.walk(node))
+        if len(partners) < len(zipped) and any(len(names & variables) == 2 for names in compared):
+            return partners
+    return []
 
 
 def _compared_in(node: ast.AST) -> list[ast.expr]:

@@ -13,11 +13,11 @@ from gradcase.guest.checks.arguments import ADVICE, SUMMARY
 from gradcase.guest.checks.findings import on, warn_of_read
 from gradcase.guest.observe import statements, syntax, values
 from gradcase.guest.observe.events import Overwrite, Read, Write
-from gradcase.guest.observe.frames import outside_torch, place_of
+from gradcase.guest.observe.frames import Stack, capture, outside_torch, place_of
 from gradcase.guest.observe.kept import Kept
 from gradcase.guest.observe.statements import Statement
 from gradcase.guest.observe.stream import Stream
-from gradcase.guest.torch_api import memory
+from gradcase.guest.torch_api import memory, python
 from gradcase.guest.torch_api.tensors import is_leaf
 
 SUBJECT = "other names for a written tensor"
@@ -183,5 +183,23 @@ def suspect(event: Overwrite, stream: Stream) -> None:
 @on(Read)
 def warn(read: Read, stream: Stream) -> None:
     kept = read.kept
-    if kept.rule == SUBJECT and read.statement is not kept.statement and kept.notes in (None, id(read.frame)):
-        warn_of_read(kept, SUMMARY, ADVICE, place_of(read.frame), stream)
+    if kept.rule != SUBJECT or read.statement is kept.statement or kept.notes not in (None, id(read.frame)):
+        return
+    conclude = functools.partial(warn_of_read, kept, SUMMARY, ADVICE, place_of(read.frame), stream)
+    if _is_a_relu(kept.write) and len(syntax.reads(read.statement)) <= 2 and syntax.arguments(read.statement):
+        stream.after(kept, read.frame, read.statement, conclude)  # it may go straight into another
+    else:
+        conclude()
+
+
+@on(Write)
+def excuse_a_second_relu(write: Write, stream: Stream) -> None:
+    """That one wanted the very same values."""
+    for kept in list(stream.kept.suspects) if write.by == "layer" else ():
+        is_the_same = kept.rule == SUBJECT and values.layout_of(write.tensor) == kept.layout
+        if is_the_same and _is_a_relu(kept.write) and _is_a_relu(capture(python.frame())):
+            stream.kept.drop(kept)
+
+
+def _is_a_relu(stack: Stack | None) -> bool:
+    return bool(stack and stack.in_torch and ".relu_(" in stack.in_torch.source)

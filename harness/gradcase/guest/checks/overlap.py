@@ -101,10 +101,10 @@ def _check_whole(write: Write) -> Verdict | None:
             adds_windows = write.method in ("add_", "__iadd__") and 0 not in whole.stride()  # overlap-add
             if overlaps_itself(whole) and memory.is_readable(whole) and not adds_windows:
                 return _spilling(write, whole)
-        elif type(whole) is list and _is_repeated_by_star(source):
+        elif type(whole) in (list, dict) and _is_repeated_by_star(source):
             holders = [item for item in values.items_of(whole) if values.shares_memory(item, address)]
             if len(set(map(id, holders))) < len(holders):
-                summary = "every item of this list is the same tensor, so a write to one changes them all"
+                summary = "every item here is the same tensor, so a write to one changes them all"
                 advice = "Make each item anew, as in [torch.zeros(n) for _ in range(k)]."
                 return lambda: _finding(summary, advice, write.frame, is_certain=False)
     return None
@@ -127,12 +127,15 @@ def _spilling(write: Write, whole: Any) -> Verdict:
 
 
 def _is_repeated_by_star(source: values.Source) -> bool:
-    """A list that names one tensor twice ties it on purpose. One from `[tensor] * n` seldom does."""
+    """A list that names one tensor twice ties it on purpose. One from `[tensor] * n` or `fromkeys` seldom does."""
     name = syntax.last_name(source.node)
     return any(
         isinstance(each.node, ast.Assign)
         and syntax.last_name(each.node.targets[0]) == name
-        and isinstance(getattr(each.node.value, "op", None), ast.Mult)
+        and (
+            isinstance(getattr(each.node.value, "op", None), ast.Mult)
+            or syntax.last_name(each.node.value) == "fromkeys"
+        )
         for each in statements.in_file(source.frame.f_code.co_filename)
     )
 

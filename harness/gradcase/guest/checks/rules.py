@@ -7,11 +7,13 @@ import inspect
 
 from gradcase.guest.checks import (
     arguments,
+    assignments,
     autocast,
     carried_graphs,
     contexts,
     datasets,
     dropped_results,
+    gradients,
     hooks,
     lists,
     lost,
@@ -28,7 +30,19 @@ from gradcase.guest.observe.stream import Check
 
 _RULES = (
     *(arguments, other_names, hooks, states, snapshots, lists, contexts, datasets),
-    *(overlap, lost, dropped_results, owners, weights, autocast, untrained, recomputation, carried_graphs),
+    *(
+        overlap,
+        assignments,
+        gradients,
+        lost,
+        dropped_results,
+        owners,
+        weights,
+        autocast,
+        untrained,
+        recomputation,
+        carried_graphs,
+    ),
 )
 
 

@@ -38,10 +38,15 @@ def suspect(event: Overwrite, stream: Stream) -> None:
 def warn(read: Read, stream: Stream) -> None:
     if read.kept.rule != SUBJECT:
         return
-    if meets_itself(read) or not _is_a_live_view(read):
-        warn_of_read(read.kept, _SUMMARY, FOR_STATE, place_of(read.frame), stream)
-    else:
-        stream.kept.close(read.kept)
+    kept, taken = read.kept, read.kept.statement
+    # Taken once before the training, it may be meant to give the final weights.
+    may_be_for_the_end = (
+        taken.scope is read.statement.scope and not taken.around and stream.kept.passes > kept.kept_at
+    )
+    if meets_itself(read) or not (_is_a_live_view(read) or may_be_for_the_end):
+        warn_of_read(kept, _SUMMARY, FOR_STATE, place_of(read.frame), stream)
+    elif _is_a_live_view(read):
+        stream.kept.close(kept)
 
 
 def _is_a_live_view(read: Read) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 from gradcase.guest.torch_api import memory
 
@@ -30,6 +30,10 @@ class Earlier:
                 except (IndexError, TypeError):  # the program is about to meet it
                     return False
             return bool(changed.float().mean() > 0.9)
+
+    def compares_alike(self, tensor: Any, compare: Callable[[Any], Any]) -> bool:
+        with memory.out_of_sight():
+            return bool((compare(self._values) == compare(self._take(tensor))).all())
 
     def distance(self, tensor: Any) -> str | None:
         """In words."""

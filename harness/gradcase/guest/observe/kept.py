@@ -36,7 +36,9 @@ class Kept:
     earlier: Earlier
     layout: tuple[object, ...]
     is_trained: bool
+    kept_at: int
     since: int
+    """After how many passes it was kept, or else overwritten."""
     notes: Any = None
     """That check's own."""
     write: Stack | None = None
@@ -102,6 +104,7 @@ class KeptValues:
             Earlier(alias),
             layout,
             tensor.requires_grad,
+            self.passes,
             self.passes,
         )
         watched.on_hidden_write = lambda turn: self._on_write(kept, turn)
@@ -223,6 +226,10 @@ def _reaches_the_change(kept: Kept, read: ast.expr, statement: Statement, frame:
     if read in syntax.chain(syntax.target_of(statement, None)):  # it is being filled in
         return False
     if values.takes_another_field(original, nearest, statement):
+        return False
+    if (compare := syntax.comparison_of(read, statement)) and kept.earlier.compares_alike(
+        watched.tensor, compare
+    ):
         return False
     taken = [each for each in syntax.chain(read) if isinstance(each, ast.Subscript)]
     part = next((each for each in taken if values.value_of(each.value, frame) is original), None)

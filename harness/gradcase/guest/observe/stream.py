@@ -8,6 +8,7 @@ from typing import Any, Callable, Mapping, NamedTuple, Sequence, TypeVar
 
 from gradcase.guest.observe import syntax
 from gradcase.guest.observe.kept import KeptValues
+from gradcase.guest.observe.passes import Pass
 from gradcase.guest.observe.saving import Saver
 from gradcase.guest.observe.statements import Statement
 from gradcase.guest.observe.watchlist import Watched, Watchlist
@@ -37,7 +38,7 @@ class Stream:
         pay_attention: Callable[[], None],
         follow: Callable[[FrameType], bool],
         saver_of: Callable[[Watched], Saver | None],
-        is_in_backward: Callable[[], bool],
+        running_pass: Callable[[], Pass | None],
     ) -> None:
         self._checks, self._sessions = checks, sessions
         self.report, self.admit = sessions.report, sessions.admit
@@ -48,7 +49,7 @@ class Stream:
             saver_of,
         )
         self.kept = KeptValues(watchlist, self.send, pay_attention)
-        self.is_in_backward = is_in_backward
+        self.running_pass = running_pass
         self.needs_lines: list[Callable[[], object]] = []
         """While one of these is true, the trace function stays awake and sends every line."""
         self.waiting: dict[FrameType, _Waiting] = {}

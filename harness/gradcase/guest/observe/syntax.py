@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import functools
-from typing import Iterator
+import operator
+from typing import Any, Callable, Iterator
 
 from gradcase.guest.observe import statements
 from gradcase.guest.observe.statements import Statement
@@ -20,6 +21,12 @@ _ALIASING_METHODS = frozenset(
 )
 _ALIASING_FUNCTIONS = frozenset(("list", "tuple", "dict", "OrderedDict", "enumerate", "zip", "copy"))
 _MODULES = frozenset(("torch", "np", "numpy", "copy", "collections"))
+_COMPARISONS: dict[type, Any] = {
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+}
 _NAMESPACES = ("torch", "F", "functional")
 _WRITING_OPERATORS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"}
 _METADATA = frozenset(
@@ -92,6 +99,16 @@ def rebound(statement: Statement) -> list[ast.expr]:
     """The variables and attributes that it gives another object."""
     is_in_place = isinstance(statement.node, ast.AugAssign)
     return [node for node in stored(statement) if not is_in_place and not isinstance(node, ast.Subscript)]
+
+
+def comparison_of(read: ast.expr, statement: Statement) -> Callable[[Any], Any] | None:
+    """If all that the statement does with the value is to compare it with a number."""
+    for node in statement.walk():
+        if isinstance(node, ast.Compare) and node.left is read and len(node.ops) == 1:
+            compare, number = _COMPARISONS.get(type(node.ops[0])), getattr(node.comparators[0], "value", None)
+            if compare and type(number) in (int, float):
+                return lambda values: compare(values, number)
+    return None
 
 
 def loop_variables(statement: Statement) -> set[str]:

@@ -117,6 +117,19 @@ def is_filled_later(tensor: Any, saver: FrameType | None) -> bool:
     return saver is not None and saver.f_code.co_name == "rrelu" and not tensor.requires_grad
 
 
+def shares_its_gradient(node: Any, roots: Iterable[Any]) -> bool:
+    """Only a sum uses its result, and that sum hands the same tensor to a node that runs later."""
+    parents = [
+        each for each in nodes_to_run(roots, ()) if any(child is node for child, _ in each.next_functions)
+    ]
+    if len(parents) != 1 or not type(parents[0]).__name__.startswith("AddBackward"):
+        return False
+    others = [child for child, _ in parents[0].next_functions if child is not None and child is not node]
+    if not others or hasattr(others[0], "variable") or not hasattr(node, "_sequence_nr"):  # from torch 2.1
+        return False
+    return bool(others[0]._sequence_nr() < node._sequence_nr())
+
+
 def leaves_below(roots: Iterable[Any]) -> list[Any]:
     return [node.variable for node in nodes_to_run(roots, ()) if type(node).__name__ == "AccumulateGrad"]
 

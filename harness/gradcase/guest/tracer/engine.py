@@ -64,7 +64,7 @@ class Engine:
             self._pay_attention,
             self._follow,
             self._saver_of,
-            lambda: self._passes.current() is not None,
+            self._passes.current,
         )
         self._program = Program(self._stream)
         self._recent = None if hook_stack.AVAILABLE else RecentWrites()
