@@ -20,7 +20,7 @@ from gradcase.environments.pinned import Interpreter, pinned_python
 MODES = ("plain", "anomaly mode", "explain", "explain, no content checks")
 WARM_UP = 12  # the tracer looks harder at a line's first ten runs
 ROUNDS = 30
-STEPS_IN_A_ROUND = {"ResNet-18": 1, "MLP": 100, "Python loops": 10, "DataLoader": 10}
+STEPS_IN_A_ROUND = {"ResNet-18": 1, "transformer": 5, "MLP": 100, "Python loops": 10, "DataLoader": 10}
 
 
 class Sample(NamedTuple):

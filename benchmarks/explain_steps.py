@@ -50,6 +50,11 @@ def make_step(name: str) -> Callable[[], None]:
         import torchvision
 
         model, batch = torchvision.models.resnet18(num_classes=10), torch.randn(8, 3, 112, 112)
+    elif name == "transformer":
+        layer = torch.nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
+        encoder = torch.nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+        model = torch.nn.Sequential(encoder, torch.nn.Flatten(), torch.nn.Linear(32 * 128, 10))
+        batch = torch.randn(8, 32, 128)
     else:
         linear, relu = torch.nn.Linear, torch.nn.ReLU
         model = torch.nn.Sequential(linear(64, 128), relu(), linear(128, 128), relu(), linear(128, 10))

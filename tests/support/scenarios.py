@@ -68,15 +68,13 @@ def _expectations(source, function):
 
 @functools.lru_cache(maxsize=None)
 def _results(program, release):
-    python = pinned_python(release, REQUIREMENTS.get(program, ()))
-    names = [scenario.name for scenario in scenarios(program, [release])]
-    command = [python.executable, PROGRAMS / "runner.py", PROGRAMS / program, *names]
-    done = subprocess.run(
-        command,
-        env=python.variables,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
+    return results_of(PROGRAMS / program, release)
+
+
+def results_of(path, release):
+    python = pinned_python(release, REQUIREMENTS.get(path.name, ()))
+    names = [scenario.name for scenario in scenarios(path.name, [release])]
+    command = [python.executable, PROGRAMS / "runner.py", path, *names]
+    done = subprocess.run(command, env=python.variables, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])

@@ -7,7 +7,8 @@ import os
 import re
 
 import pytest
-from support.scenarios import PROGRAMS, scenarios
+from support.renaming import renamed
+from support.scenarios import PROGRAMS, results_of, scenarios
 
 pytestmark = pytest.mark.real
 
@@ -15,11 +16,12 @@ RELEASES = os.environ.get("GRADCASE_TEST_TORCH", "1.9,1.10,1.13,2.13").split(","
 WITH_HOOKS = [release for release in RELEASES if release not in ("1.7", "1.8", "1.9")]
 FAULTY = scenarios("saved_then_written.py", WITH_HOOKS) + scenarios("refused_writes.py", RELEASES)
 FAULTY += scenarios("spoilt_values.py", WITH_HOOKS) + scenarios("written_late.py", WITH_HOOKS)
+FAULTY += scenarios("read_afterwards.py", WITH_HOOKS)
 WITHOUT_HOOKS = scenarios("written_without_hooks.py", sorted({*RELEASES} - {*WITH_HOOKS}))
 FAULTY += [scenario for scenario in WITHOUT_HOOKS if scenario.writes]
 UNDECIDED = [scenario for scenario in WITHOUT_HOOKS if not scenario.writes]
 CORRECT = scenarios("correct_training.py", WITH_HOOKS) + scenarios("trainers.py", {"2.13"} & {*RELEASES})
-CORRECT += scenarios("intended_aliases.py", WITH_HOOKS)
+CORRECT += scenarios("intended_aliases.py", WITH_HOOKS) + scenarios("intended_writes.py", WITH_HOOKS)
 
 REWRITE = r"out of place: \S+ |inplace=False on \S|Compute a new tensor|Clone the tensor where it is saved"
 # What the advice must say, where a program's comment does not.
@@ -79,3 +81,19 @@ def test_leaves_correct_programs_alone(scenario):
     assert scenario.result["plain"]["error"] is None
     assert_unchanged(scenario)
     assert scenario.result["findings"] + scenario.result["warnings"] == []
+
+
+@pytest.mark.parametrize("program", sorted({each.program for each in FAULTY + CORRECT} - {"trainers.py"}))
+def test_no_name_decides_anything(program, tmp_path):
+    """On the oldest release that the program is for, which is the quickest."""
+    release = next(each.release for each in FAULTY + CORRECT if each.program == program)
+    (tmp_path / program).write_text(renamed((PROGRAMS / program).read_text()))
+    results = results_of(tmp_path / program, release)
+
+    def essence(result):
+        findings = result["findings"] + result["warnings"]
+        lines = [(each["write"] and each["write"]["line"], each["mechanism"]) for each in findings]
+        return bool(result["plain"]["error"]), result["plain"]["values"], len(result["warnings"]), lines
+
+    for scenario in scenarios(program, [release]):
+        assert essence(results[scenario.name]) == essence(scenario.result), scenario

@@ -31,6 +31,7 @@ _MOST_FRAMES, _MOST_ELEMENTS = 16, 1 << 24
 @dataclasses.dataclass
 class _Notes:
     writer: CodeType
+    part: object  # the layout of what it wrote
     is_a_store: bool  # then only a comparison with itself shows that a copy was expected
     as_left: object = None  # its fingerprint once the call was over
     is_passed_again: bool = False
@@ -63,11 +64,15 @@ def keep(write: Write, stream: Stream) -> None:
         is_again = bool(earlier and earlier.notes.is_passed_again)
         if (earlier and not is_again) or not stream.kept.wants(SUBJECT, place_of(frame, call.lines.start)):
             continue
+        is_again = is_again and bool(earlier and earlier.notes.part == values.layout_of(write.tensor))
         if earlier:
             stream.kept.drop(earlier)
         if kept := stream.kept.keep(SUBJECT, holder, tensor, call, frame):
             kept.notes = _Notes(
-                write.frame.f_code, is_a_store or frame is write.frame, was_changed_before=is_again
+                write.frame.f_code,
+                values.layout_of(write.tensor),
+                is_a_store or frame is write.frame,
+                was_changed_before=is_again,
             )
             stream.after(kept, frame, call, functools.partial(_end_call, kept, holder, stream))
 

@@ -1,0 +1,158 @@
+"""Correct programs that look like those of read_afterwards.py. Only their structure tells them apart."""
+
+import io
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+
+def stores_that_their_owner_reads():
+    def mark(visited, node):
+        visited[node] = True
+        return visited.sum()
+
+    def leap(position, speed):
+        speed -= 0.1 * position
+        position += 0.1 * speed
+        return speed.square().sum() + position.square().sum()
+
+    def average(mean, value):
+        mean.mul_(0.9).add_(value, alpha=0.1)
+        return value - mean
+
+    def cache(past, token, position):
+        past[position] = token
+        return past[: position + 1].mean(0)
+
+    def ring(window, token):
+        window[:-1] = window[1:].clone()
+        window[-1] = token
+        return window.sum(0)
+
+    def count(table, position):
+        table[position] += 1
+        return table.max()
+
+    def scratch(space, token):
+        space.copy_(token)
+        space *= 2
+        return space.sum()
+
+    window, table, space = torch.randn(3, 2), torch.ones(3), torch.ones(2)
+    visited, state, mean, past = torch.zeros(3).bool(), torch.randn(2, 2), torch.ones(2), torch.randn(3, 2)
+    position, speed, seen = state[0], state[1], []
+    for step in range(3):
+        seen += [mark(visited, step), leap(position, speed), average(mean, speed), cache(past, mean, step)]
+        seen += [visited.float(), position + speed, mean * 2, past.sum()]
+        seen += [ring(window, mean), count(table, step), scratch(space, mean)]
+        seen += [window + space, table * 2]
+    return seen
+
+
+def writes_that_are_the_purpose():
+    def clip(gradient):
+        norm = gradient.norm()
+        gradient /= norm
+        return norm
+
+    def eliminate(matrix):
+        for column in range(len(matrix) - 1):
+            matrix[column + 1 :] -= matrix[column + 1 :, column, None] * matrix[column]
+        return matrix.diagonal().sum()
+
+    def double(x, in_place):
+        if not in_place:
+            x = x.clone()
+        x *= 2
+        return x
+
+    gradient, matrix, x = torch.ones(2), torch.ones(2, 2), torch.ones(2)
+    results = [clip(gradient), eliminate(matrix), double(x, True)]
+    return [*results, gradient + x, matrix * 2]
+
+
+def changes_that_no_reader_meets():
+    def centre(row):
+        row -= 1
+        return row.sum()
+
+    def limit(x):
+        x.clamp_(max=1)
+        return x.sum()
+
+    rows, static, fixed = torch.ones(3, 2), torch.ones(2), torch.full([2], 2.0)
+    sums = []
+    for number in range(3):
+        sums.append(rows[number].sum())
+        total = centre(rows[number])
+        static.copy_(torch.randn(2))
+        other = centre(static)
+        third = limit(fixed)
+        sums += [total, other, third, static.new_zeros(1), torch.tensor(static.shape)]
+    return sums
+
+
+def two_branches_that_both_rectify():
+    first, second = (nn.Sequential(nn.ReLU(inplace=True), nn.Linear(8, 1)) for _ in range(2))
+    with torch.no_grad():
+        hidden = torch.randn(8)
+        one = first(hidden)
+        other = second(hidden)
+    return [one, other]
+
+
+def a_hook_that_only_counts_signs():
+    model, seen = nn.Sequential(nn.Linear(2, 8), nn.ReLU(inplace=True)), {}
+    model[0].register_forward_hook(lambda layer, inputs, output: seen.update(first=output.detach()))
+    model(torch.randn(2))
+    return [(seen["first"] > 0).sum()]
+
+
+def a_state_that_is_saved_at_the_end():
+    model = nn.Linear(2, 1)
+    state = model.state_dict()
+    model(torch.ones(2)).backward()
+    torch.optim.SGD(model.parameters(), 0.1).step()
+    torch.save(state, io.BytesIO())
+
+
+def autocast_around_each_forward_pass():
+    model = nn.Linear(2, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(3):
+        with torch.no_grad(), torch.autocast("cpu"):
+            target = model(torch.ones(1, 2))
+        with torch.autocast("cpu"):
+            loss = F.mse_loss(model(torch.randn(1, 2)).float(), target.float())
+        loss.backward()
+        optimizer.step()
+    return [model.weight]
+
+
+def a_checkpointed_teacher():
+    """from 1.13"""
+    teacher, student = nn.Linear(2, 1), nn.Linear(2, 1)
+    with torch.no_grad():
+        target = checkpoint(teacher, torch.ones(2), use_reentrant=True)
+    (student(torch.ones(2)) - target).backward()
+
+
+def parameters_on_one_flat_buffer_and_in_two_optimizers():
+    flat = torch.ones(4)
+    weights = [nn.Parameter(flat[:2]), nn.Parameter(flat[2:])]
+    for optimizer in [torch.optim.SGD(weights, 0.1, 0.9) for _ in range(2)] * 2:
+        (weights[0] + weights[1]).sum().backward()
+        optimizer.step()
+    return [flat]
+
+
+def assignments_that_are_right():
+    rows, scores = torch.arange(4.0).view(2, 2), torch.ones(3)
+    rows[0], rows[1] = rows[1].clone(), rows[0].clone()
+    scores[torch.tensor([0, 0])] -= 0.5
+    scores[torch.tensor([0, 1])] += rows[0]
+    for _ in range(3):
+        scores.add(1)
+    return [rows, scores]
