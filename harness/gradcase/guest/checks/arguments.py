@@ -121,7 +121,7 @@ def _is_the_whole_statement(callee: FrameType, call: Statement) -> bool:
 
 
 def _given(address: int, call: Statement, frame: FrameType) -> Iterator[tuple[ast.expr, Any]]:
-    """The variables and attributes behind the call's arguments, and its object's attributes for the same tensor."""
+    """The holders behind the call's arguments, and its object's attributes for the same tensor."""
     for source in (each for argument in syntax.arguments(call) for each in syntax.aliased(argument)):
         holders = (each for each in syntax.chain(source) if isinstance(each, (ast.Name, ast.Attribute)))
         holder = next((each for each in holders if getattr(each, "attr", "") != "data"), None)

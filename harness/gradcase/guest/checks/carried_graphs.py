@@ -1,4 +1,4 @@
-"""A write ties a lasting tensor to one step's graph, and the next backward pass runs into that freed graph."""
+"""A write ties a lasting tensor to one step's graph, which the next backward pass finds freed."""
 
 from __future__ import annotations
 

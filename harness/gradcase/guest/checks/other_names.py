@@ -70,7 +70,7 @@ def _bystanders(write: Write, statement: Statement) -> Iterator[_Victim]:
 
 
 def _sources_of_a_supposed_copy(write: Write, statement: Statement) -> Iterator[_Victim]:
-    """The variable is a copy on another machine or in another branch, so nobody writes through it on purpose."""
+    """The variable is a copy on another machine or in another branch, so no write through it is meant."""
     frame, name, address = write.frame, syntax.root_name(write.target), memory.address_of(write.tensor)
     bindings = _bindings_in_force(name, statement, frame) if name else []
     bound = [

@@ -127,7 +127,7 @@ def _spilling(write: Write, whole: Any) -> Verdict:
 
 
 def _is_repeated_by_star(source: values.Source) -> bool:
-    """A list that names one tensor twice ties it on purpose. One from `[tensor] * n` or `fromkeys` seldom does."""
+    """Naming one tensor twice ties it on purpose. `[tensor] * n` and `fromkeys` seldom do."""
     name = syntax.last_name(source.node)
     return any(
         isinstance(each.node, ast.Assign)

@@ -1,4 +1,4 @@
-"""A trainable layer ran in a forward pass that was differentiated, and a known trap left it without a gradient."""
+"""A trainable layer ran in a differentiated forward pass, and a known trap left it without a gradient."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gradcase.guest.torch_api import casting, graph, memory, modules, python
 
 SUBJECT = "layers without a gradient"
 _CACHED = (
-    "autocast kept the copy of {} that it made here without gradients, and used it again where they were needed",
+    "autocast kept the copy of {} that it made here without gradients, and reused it where they were needed",
     "Leave the autocast block after the part without gradients, or call torch.clear_autocast_cache() there.",
 )
 _CHECKPOINTED = (

@@ -33,7 +33,8 @@ def warn(write: Write, stream: Stream) -> None:
     def conclude() -> None:
         if memory.fingerprint(tensor) != before:
             owner = Names().owner_of(tensor)
-            summary = f"this activation is a view of {f'the parameter {owner[1]}' if owner else 'a parameter'}, which the write changes for good"
+            weight = f"the parameter {owner[1]}" if owner else "a parameter"
+            summary = f"this activation is a view of {weight}, which the write changes for good"
             stream.report(
                 spoilt_values("aliasing", summary, _ADVICE, capture(frame, whole=True), is_certain=False)
             )

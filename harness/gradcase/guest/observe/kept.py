@@ -1,4 +1,4 @@
-"""Follows a tensor that the program holds: to the write that changes it, and on to the reads of its holder."""
+"""Follows a tensor that the program holds: to the write that changes it, and on to its holder's reads."""
 
 from __future__ import annotations
 
