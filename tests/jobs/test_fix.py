@@ -169,3 +169,19 @@ def test_a_program_may_script_what_the_reference_run_stands_in_for(tmp_path, rel
     )
     finished = gradcase("fix", "--torch", release, "--json", "train.py", cwd=tmp_path)
     assert json.loads(finished.stdout)["outcome"] == "verified", finished.stdout
+
+
+def test_nothing_checked_is_not_clean(tmp_path):
+    write(tmp_path, {"train.py": "import torch\nfor batch in []:\n    batch.sum().backward()\n"})
+    status, answer = fix(tmp_path, "train.py")
+    assert (status, answer["outcome"]) == (4, "none")
+
+
+def test_tensors_that_cannot_be_read_do_not_agree(tmp_path):
+    refusal = (
+        "import torch\ndef refuse(tensor):\n    raise TypeError('no float64')\ntorch.Tensor.double = refuse\n"
+    )
+    write(tmp_path, {"train.py": refusal + BUG})
+    _, answer = fix(tmp_path, "train.py")
+    assert answer["outcome"] == "unverified"
+    assert "cannot be read" in answer["reason"]

@@ -48,6 +48,7 @@ def slope(gradient: Sketch | None) -> float:
 
 def _readable(tensor: Any) -> Any:
     values = tensor.detach()
+    values = values.cpu() if values.device.type == "mps" else values  # which has no float64
     values = values.dequantize() if values.is_quantized else values
     values = values if values.layout == torch.strided else values.to_dense()
     return torch.stack([values.real, values.imag]) if values.is_complex() else values

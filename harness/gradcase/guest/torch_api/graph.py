@@ -96,7 +96,7 @@ def is_scratch(node: Any, slot: str) -> bool:
     if slot in ("_saved_running_mean", "_saved_running_var"):
         return bool(getattr(node, "_saved_training", True))
     is_workspace = "Rnn" in node.name() and slot == "_saved_result3"
-    return is_workspace or slot == "_saved_noise"
+    return is_workspace or slot in ("_saved_noise", "_saved_dropout_state")
 
 
 def holds_an_operand(slot: str) -> bool:

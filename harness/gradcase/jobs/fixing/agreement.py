@@ -8,7 +8,7 @@ import re
 
 from gradcase.launch.fix_runs import FixRun, Process
 from gradcase.numbers.comparison import Comparison, Rules
-from gradcase.wire.record import VALUE, Tracked
+from gradcase.wire.record import LOSS, VALUE, Tracked
 
 TOLERANCE = 1e-5
 # Rounding grows from step to step, so what follows the detailed steps gets more room.
@@ -31,6 +31,12 @@ def first_disagreement(found: FixRun, right: FixRun, second: FixRun | None = Non
         if difference := _of_numbers(ours, theirs, witness):
             return difference
     return _of_output(found.printed, right.printed, second.printed if second else right.printed)
+
+
+def has_an_unreadable_loss(run: FixRun) -> bool:
+    """Two such runs would seem to agree."""
+    entries = (entry for process in run.processes if process.record for entry in process.record.entries)
+    return any(entry.what == LOSS and entry.sketch is None for entry in entries)
 
 
 def compared_lines(right: FixRun, second: FixRun | None) -> int:

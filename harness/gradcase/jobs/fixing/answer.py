@@ -31,4 +31,4 @@ class Answer(NamedTuple):
     """The meanings that the patch keeps, and releases that mend a library."""
     cost: Cost | None = None
     complaints: str | None = None
-    """The script's standard error, if it failed for another reason than an in-place write."""
+    """The script's standard error, if it could not be checked."""

@@ -116,6 +116,11 @@ def _without_findings(traced: FixRun) -> Answer:
     if traced.failure:
         reason = f"The script fails for a reason other than an in-place write: {traced.failure}"
         return Answer("none", reason, complaints=traced.complaints)
+    if not traced.passes:
+        ending = "was stopped before" if traced.has_stalled else "ended without"
+        return Answer(
+            "none", f"Nothing was checked, since the script {ending} a backward pass.", complaints=""
+        )
     stopped = any(process.stopped for process in traced.processes)
     extent = (
         f"the first {traced.passes:,} backward passes; --steps N looks further"

@@ -101,6 +101,8 @@ class Reference:
             self.missing = f"There is no reference run to compare with: {cause.rstrip('.')}."
             self.extent = self._sought
         else:
+            if agreement.has_an_unreadable_loss(self.run):
+                self.missing = "The value of the loss cannot be read, so the runs cannot be compared."
             first = self.run.processes[0]
             detail_to = first.passes + (not first.stopped) if first.detail_to is None else first.detail_to
             self.extent = Extent(self._sought.detail_from, detail_to, first.passes if first.stopped else None)

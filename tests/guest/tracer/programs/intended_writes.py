@@ -156,3 +156,25 @@ def assignments_that_are_right():
     for _ in range(3):
         scores.add(1)
     return [rows, scores]
+
+
+def the_dropout_state_of_cudnns_rnn():
+    """from 2.4"""
+
+    def forward(x, weights, stride, buffer, hidden, *rest):
+        rest[-1].numpy()[:] += 1  # as cuDNN advances its generators
+        return x * weights[0], hidden.clone(), hidden.clone(), torch.zeros(1).byte(), torch.zeros(1)
+
+    def backward(x, weights, stride, buffer, hidden, *rest):
+        return x * 1, hidden * 0, hidden * 0, [torch.ones(2)]
+
+    kernels = torch.library.Library("aten", "IMPL")
+    kernels.impl("_cudnn_rnn", forward, "CPU")
+    kernels.impl("_cudnn_rnn_backward", backward, "CPU")
+    weight, hidden, state = torch.ones(2, requires_grad=True), torch.zeros(1, 1, 2), torch.zeros(8).byte()
+    settings = (2, 2, 0, 1, False, 0.5, True, False, [])
+    torch._cudnn_rnn(torch.ones(1, 1, 2), [weight], 4, None, hidden, hidden, *settings, state)[
+        0
+    ].sum().backward()
+    kernels._destroy()
+    return [weight.grad]
