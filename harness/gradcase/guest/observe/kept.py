@@ -61,9 +61,6 @@ class KeptValues:
         self.passes = 0
 
     def refresh(self) -> None:
-        for kept in list(self.all):
-            if not kept.is_awaited:
-                self.drop(kept)
         self._runs.clear()
         self._harmless.clear()
 
@@ -223,7 +220,7 @@ def _reaches_the_change(kept: Kept, read: ast.expr, statement: Statement, frame:
         return False  # it was kept in order to be optimized
     if watched.fingerprint is None or memory.matches(watched.tensor, watched.fingerprint) is not False:
         return False
-    if read in syntax.chain(syntax.target_of(statement, None)):  # it is being filled in
+    if {*syntax.chain(read)} & {*syntax.chain(syntax.target_of(statement, None))}:  # it is being filled in
         return False
     if values.takes_another_field(original, nearest, statement):
         return False
