@@ -138,7 +138,7 @@ def _compared_in(node: ast.AST) -> list[ast.expr]:
 
 def _is_the_same(tensor: Any, kept: Kept) -> bool:
     return (
-        values.shares_memory(tensor, kept.watched.address) and values.layout_of(tensor)[0] == kept.layout[0]
+        values.shares_memory(tensor, kept.watched.address) and values.layout_of(tensor)[:1] == kept.layout[:1]
     )
 
 

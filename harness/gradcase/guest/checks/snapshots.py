@@ -28,7 +28,7 @@ from gradcase.guest.observe.frames import outside_torch, place_of
 from gradcase.guest.observe.kept import Kept, slot_of
 from gradcase.guest.observe.stream import Stream
 from gradcase.guest.torch_api import graph, memory, modules, python
-from gradcase.guest.torch_api.tensors import storage_of
+from gradcase.guest.torch_api.tensors import is_leaf, storage_of
 from gradcase.wire.findings import Finding
 
 SUBJECT = "kept values"
@@ -102,7 +102,7 @@ def _keep(keeping: Keeping, begin: Begin, stream: Stream, tensor: Any) -> None:
             and values.value_of(keeping.value, frame) is tensor
         )
         is_plain = is_plain or bool(_made_for_several(statement.node))
-        is_weight = tensor.requires_grad and tensor.is_leaf
+        is_weight = tensor.requires_grad and is_leaf(tensor)
         owner = id(python.first_argument(frame)) if isinstance(keeping.holder, ast.Attribute) else 0
         kept.notes = _Notes(frame.f_code, owner, not is_local, is_plain and not is_weight, is_again)
         # A gradient is cleared between two steps, so an optimizer cannot mean to keep it as it lives.

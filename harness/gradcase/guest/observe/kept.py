@@ -15,7 +15,7 @@ from gradcase.guest.observe.frames import Stack, capture, outside_torch, place_o
 from gradcase.guest.observe.statements import Statement
 from gradcase.guest.observe.watchlist import Turn, Watched, Watchlist
 from gradcase.guest.torch_api import memory, modules
-from gradcase.guest.torch_api.tensors import Lifeline
+from gradcase.guest.torch_api.tensors import Lifeline, is_leaf
 
 _ELEMENTS_OF_A_TENSOR, _ELEMENTS_AT_EACH_LINE, _MOST_KEPT = 1 << 20, 1 << 14, 400
 _PASSES_WATCHED = 10  # after which a value is let go, unless its check waits for it
@@ -216,7 +216,7 @@ def _reaches_the_change(kept: Kept, read: ast.expr, statement: Statement, frame:
     original = next(filter(kept.original.is_of, values.tensors_within(nearest)), None)
     if original is None or values.layout_of(original) != kept.layout:
         return False
-    if original.requires_grad and not kept.is_trained and original.is_leaf:
+    if original.requires_grad and not kept.is_trained and is_leaf(original):
         return False  # it was kept in order to be optimized
     if watched.fingerprint is None or memory.matches(watched.tensor, watched.fingerprint) is not False:
         return False

@@ -15,6 +15,7 @@ from gradcase.guest.observe import statements, syntax
 from gradcase.guest.observe.frames import outside_torch
 from gradcase.guest.observe.statements import Statement
 from gradcase.guest.torch_api import memory, modules, python
+from gradcase.guest.torch_api.tensors import is_leaf
 
 _SEQUENCES = (list, tuple, collections.deque)
 _MOST_KEYS = 400
@@ -48,7 +49,7 @@ def value_of(node: ast.AST | None, frame: FrameType) -> Any:
                 owner
                 if node.attr == "data"
                 else owner.grad
-                if node.attr == "grad" and owner.is_leaf
+                if node.attr == "grad" and is_leaf(owner)
                 else None
             )
         return modules.member(owner, node.attr)
@@ -121,6 +122,9 @@ def shares_memory(value: Any, address: int) -> bool:
 
 
 def layout_of(tensor: Any) -> tuple[object, ...]:
+    """Empty for a tensor with no memory of its own to read, such as one that torch.func wraps."""
+    if not memory.is_readable(tensor):
+        return ()
     return tensor.data_ptr(), tuple(tensor.shape), tensor.stride()
 
 

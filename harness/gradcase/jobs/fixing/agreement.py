@@ -34,9 +34,9 @@ def first_disagreement(found: FixRun, right: FixRun, second: FixRun | None = Non
 
 
 def has_an_unreadable_loss(run: FixRun) -> bool:
-    """Two such runs would seem to agree."""
-    entries = (entry for process in run.processes if process.record for entry in process.record.entries)
-    return any(entry.what == LOSS and entry.sketch is None for entry in entries)
+    """What cannot be read is not recorded, so two such runs would seem to agree."""
+    records = (process.record for process in run.processes if process.record and process.passes)
+    return any(all(entry.what != LOSS for entry in record.entries) for record in records)
 
 
 def compared_lines(right: FixRun, second: FixRun | None) -> int:

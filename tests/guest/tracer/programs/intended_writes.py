@@ -178,3 +178,17 @@ def the_dropout_state_of_cudnns_rnn():
     ].sum().backward()
     kernels._destroy()
     return [weight.grad]
+
+
+def second_names_for_tensors_that_cannot_be_asked():
+    """from 2.0"""
+
+    def kept_under_a_transform(x):
+        alias = x
+        return alias.sum()
+
+    parts = (torch.ones(2, 2, requires_grad=True) * 2).unbind()
+    with torch.no_grad():
+        parts[0].add_(1)
+    other = parts  # noqa: F841 (asking one of these whether it is a leaf raises)
+    return [torch.func.grad(kept_under_a_transform)(torch.ones(2))]
