@@ -6,7 +6,7 @@ import ast
 from typing import Any
 
 from gradcase.guest.checks.findings import KEEP_A_COPY, on, warn_of_read
-from gradcase.guest.checks.keeping import is_through_its_holder, keep_after, keepings_in
+from gradcase.guest.checks.keeping import await_its_read, keep_after, keepings_in
 from gradcase.guest.observe import syntax, values
 from gradcase.guest.observe.events import Begin, Overwrite, Read
 from gradcase.guest.observe.frames import place_of
@@ -34,10 +34,7 @@ def keep(begin: Begin, stream: Stream) -> None:
 @on(Overwrite)
 def suspect(event: Overwrite, stream: Stream) -> None:
     if event.kept.rule == SUBJECT:
-        if is_through_its_holder(event):
-            stream.kept.drop(event.kept)
-        else:
-            stream.kept.suspect(event.kept, is_awaited=True)
+        await_its_read(event, stream)
 
 
 @on(Read)

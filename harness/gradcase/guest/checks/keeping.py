@@ -91,6 +91,14 @@ def is_through_its_holder(event: Overwrite) -> bool:
     return any(syntax.last_name(source.node) == kept.name for source in sources)
 
 
+def await_its_read(event: Overwrite, stream: Stream) -> None:
+    """For as long as it lives, unless the write was meant."""
+    if is_through_its_holder(event):
+        stream.kept.drop(event.kept)
+    else:
+        stream.kept.suspect(event.kept, is_awaited=True)
+
+
 def meets_itself(read: Read) -> bool:
     """It is loaded into, subtracted from or compared with the very memory that it is."""
     kept, expression, statement, frame = read

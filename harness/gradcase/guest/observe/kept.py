@@ -220,7 +220,7 @@ def _reaches_the_change(kept: Kept, read: ast.expr, statement: Statement, frame:
         return False  # it was kept in order to be optimized
     if watched.fingerprint is None or memory.matches(watched.tensor, watched.fingerprint) is not False:
         return False
-    if {*syntax.chain(read)} & {*syntax.chain(syntax.target_of(statement, None))}:  # it is being filled in
+    if syntax.only_fills_in(read, statement):
         return False
     if values.takes_another_field(original, nearest, statement):
         return False

@@ -101,6 +101,14 @@ def rebound(statement: Statement) -> list[ast.expr]:
     return [node for node in stored(statement) if not is_in_place and not isinstance(node, ast.Subscript)]
 
 
+def only_fills_in(read: ast.expr, statement: Statement) -> bool:
+    """The statement names the value only to write to it, and makes no use of the result."""
+    target = target_of(statement, None)
+    call = statement.node.value if isinstance(statement.node, ast.Expr) else None
+    is_its_purpose = call is not None or any(not isinstance(each, ast.Name) for each in stored(statement))
+    return is_its_purpose and bool(aliased(target)) and not {*chain(read)}.isdisjoint(chain(target))
+
+
 def comparison_of(read: ast.expr, statement: Statement) -> Callable[[Any], Any] | None:
     """If all that the statement does with the value is to compare it with a number."""
     for node in statement.walk():

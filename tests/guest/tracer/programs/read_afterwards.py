@@ -131,7 +131,7 @@ def a_weight_on_a_context():
 
         @staticmethod
         def backward(context, gradient):
-            return gradient * context.factor, None  # needed
+            return context.factor.clone().mul_(gradient), None  # needed
 
     slot = torch.ones(2)
     y = Scale.apply(torch.ones(2, requires_grad=True), slot)
