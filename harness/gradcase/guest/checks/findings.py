@@ -13,6 +13,7 @@ from gradcase.guest.observe.stream import Stream
 from gradcase.wire.findings import Finding
 
 Event = TypeVar("Event")
+OVERWRITTEN_BEFORE_USE = "`{}` was kept without a copy, and was overwritten before it was used"
 KEEP_A_COPY = (
     "Keep a copy, with .clone(). After .detach(), .data, .cpu() or .numpy() the memory is still shared."
 )

@@ -99,6 +99,14 @@ def await_its_read(event: Overwrite, stream: Stream) -> None:
         stream.kept.suspect(event.kept, is_awaited=True)
 
 
+def is_written_in_a_loop_of(statement: Statement, kept: Kept) -> bool:
+    if not statement.loops or not kept.write:
+        return False
+    loop, stack = statement.loops[0], (kept.write.outside_torch, *kept.write.callers)
+    lines = range(loop.lineno, (loop.end_lineno or 0) + 1)
+    return any(each.file == kept.place.file and each.line in lines for each in stack)
+
+
 def meets_itself(read: Read) -> bool:
     """It is loaded into, subtracted from or compared with the very memory that it is."""
     kept, expression, statement, frame = read

@@ -6,10 +6,11 @@ import ast
 import functools
 from typing import Any
 
-from gradcase.guest.checks.findings import KEEP_A_COPY, on, warn_of_read
+from gradcase.guest.checks.findings import KEEP_A_COPY, OVERWRITTEN_BEFORE_USE, on, warn_of_read
 from gradcase.guest.checks.keeping import (
     Keeping,
     is_through_its_holder,
+    is_written_in_a_loop_of,
     keep_after,
     keepings_in,
     some_tensors_of,
@@ -18,7 +19,7 @@ from gradcase.guest.checks.states import FOR_STATE
 from gradcase.guest.observe import statements, syntax, values
 from gradcase.guest.observe.events import Begin, Overwrite, Read
 from gradcase.guest.observe.frames import place_of
-from gradcase.guest.observe.kept import Kept, slot_of
+from gradcase.guest.observe.kept import slot_of
 from gradcase.guest.observe.stream import Stream
 from gradcase.guest.torch_api import memory, modules
 
@@ -26,7 +27,7 @@ SUBJECT = "lists of kept values"
 _ITEM, _RESULT = "item", "result"
 _SUMMARIES = {
     _ITEM: "`{}` holds this very tensor and not a copy, so its earlier items have been overwritten",
-    _RESULT: "`{}` was kept without a copy, and was overwritten before it was used",
+    _RESULT: OVERWRITTEN_BEFORE_USE,
 }
 _ALIASING = {"state_dict", "detach", "data", "numpy"}
 _RUNS_WATCHED = 4
@@ -86,14 +87,7 @@ def wait_for_the_next(event: Overwrite, stream: Stream) -> None:
         stream.kept.drop(kept)
     elif kept.rule == _ITEM:
         kept.notes = event.is_by_a_layer  # a list of features needs no second addition
-        stream.kept.suspect(kept, is_awaited=_is_added_in_the_writing_loop(kept))
-
-
-def _is_added_in_the_writing_loop(kept: Kept) -> bool:
-    assert kept.write
-    loops, lines = kept.statement.loops, [kept.write.outside_torch, *kept.write.callers]
-    loop = range(loops[0].lineno, (loops[0].end_lineno or 0) + 1) if loops else ()
-    return any(each.file == kept.place.file and each.line in loop for each in lines)
+        stream.kept.suspect(kept, is_awaited=is_written_in_a_loop_of(kept.statement, kept))
 
 
 @on(Read)

@@ -14,7 +14,13 @@ from typing import Any, Dict, Tuple
 import torch
 
 from gradcase.base.places import Place
-from gradcase.guest.checks.findings import KEEP_A_COPY, on, warn_of_read, warning_of_read
+from gradcase.guest.checks.findings import (
+    KEEP_A_COPY,
+    OVERWRITTEN_BEFORE_USE,
+    on,
+    warn_of_read,
+    warning_of_read,
+)
 from gradcase.guest.checks.keeping import (
     Keeping,
     is_through_its_holder,
@@ -32,7 +38,6 @@ from gradcase.guest.torch_api.tensors import is_leaf, storage_of
 from gradcase.wire.findings import Finding
 
 SUBJECT = "kept values"
-_SUMMARY = "`{}` was kept without a copy, and was overwritten before it was used"
 _DETACHING = {"data", "detach", "numpy", "grad"}
 
 
@@ -140,9 +145,9 @@ def warn(read: Read, stream: Stream) -> None:
         return
     was_held_over = _was_held_over(kept, read)
     if kept.notes.is_plain or meets_itself(read) or (was_held_over and kept.notes.is_kept_again):
-        warn_of_read(kept, _SUMMARY, KEEP_A_COPY, place_of(read.frame), stream)
+        warn_of_read(kept, OVERWRITTEN_BEFORE_USE, KEEP_A_COPY, place_of(read.frame), stream)
     elif was_held_over and kept.place not in (undecided := stream.notes(_Undecided)):
-        warning = warning_of_read(kept, _SUMMARY, KEEP_A_COPY, place_of(read.frame))
+        warning = warning_of_read(kept, OVERWRITTEN_BEFORE_USE, KEEP_A_COPY, place_of(read.frame))
         undecided[kept.place] = (storage_of(kept.watched.tensor), warning)
 
 

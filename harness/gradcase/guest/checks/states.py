@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
-from gradcase.guest.checks.findings import on, warn_of_read
-from gradcase.guest.checks.keeping import await_its_read, keep_after, keepings_in, meets_itself
+from gradcase.guest.checks.findings import OVERWRITTEN_BEFORE_USE, on, warn_of_read
+from gradcase.guest.checks.keeping import (
+    await_its_read,
+    is_written_in_a_loop_of,
+    keep_after,
+    keepings_in,
+    meets_itself,
+)
 from gradcase.guest.observe import syntax
 from gradcase.guest.observe.events import Begin, Overwrite, Read
 from gradcase.guest.observe.frames import place_of
@@ -11,7 +17,6 @@ from gradcase.guest.observe.stream import Stream
 
 SUBJECT = "kept states"
 FOR_STATE = "Keep copy.deepcopy(x.state_dict()). A state_dict() holds the live tensors, even after .copy()."
-_SUMMARY = "`{}` was kept without a copy, and was overwritten before it was used"
 _RUNS_WATCHED = 16
 
 
@@ -41,7 +46,7 @@ def warn(read: Read, stream: Stream) -> None:
         taken.scope is read.statement.scope and not taken.around and stream.kept.passes > kept.kept_at
     )
     if meets_itself(read) or not (_is_a_live_view(read) or may_be_for_the_end):
-        warn_of_read(kept, _SUMMARY, FOR_STATE, place_of(read.frame), stream)
+        warn_of_read(kept, OVERWRITTEN_BEFORE_USE, FOR_STATE, place_of(read.frame), stream)
     elif _is_a_live_view(read):
         stream.kept.close(kept)
 
@@ -52,16 +57,6 @@ def _is_a_live_view(read: Read) -> bool:
     if taken.loops:
         return False
     if taken.scope is used.scope:
-        return bool(used.loops) and read.kept.write is not None and _writes_within(read)
+        # A loop without the write may merely go through the state's entries.
+        return is_written_in_a_loop_of(used, read.kept)
     return getattr(taken.scope, "name", "__init__") == "__init__"
-
-
-def _writes_within(read: Read) -> bool:
-    """The loop around the use also holds the write, and does not merely go through the state's entries."""
-    write, loop = read.kept.write, read.statement.loops[0]
-    assert write
-    lines = range(loop.lineno, (loop.end_lineno or 0) + 1)
-    return any(
-        each.file == read.kept.place.file and each.line in lines
-        for each in (write.outside_torch, *write.callers)
-    )
