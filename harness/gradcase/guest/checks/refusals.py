@@ -103,7 +103,7 @@ def _diagnose(error: RuntimeError, origins: Origins, target: Any, method: str | 
     suspects = [target] if target is not None else _tensors_named_at(raised)
 
     if refusal and says.VIEW_BASE in message:
-        return _earlier_write(refusal, message, stack, origins)
+        return _earlier_write(refusal, error, stack, origins)
     if refusal:
         return _refused_write(refusal, message, stack, suspects, method, origins)
     if says.OVERWRITTEN_OPENING in message:
@@ -146,11 +146,12 @@ def _refused_write(
     )
 
 
-def _earlier_write(refusal: Refusal, message: str, used: Stack, origins: Origins) -> Finding:
+def _earlier_write(refusal: Refusal, error: RuntimeError, used: Stack, origins: Origins) -> Finding:
     """The error is raised where the view is next used. The write was to its base, some time before."""
+    message = str(error)
     views = [view for view in memory.tensors_in(gc.get_objects()) if _raises(view, message)]
-    writes = {stack.outside_torch: stack for stack in map(origins.last_write_to, views) if stack}
-    stack = next(iter(writes.values())) if len(writes) == 1 else None
+    writes = {stack.outside_torch: stack for stack in map(origins.write_that_spoilt, views) if stack}
+    stack = next(iter(writes.values())) if len(writes) == 1 else compiled.write_behind_a_view(error)
     origin = _only_origin(views, origins)
     needed = used.outside_torch
     return Finding(

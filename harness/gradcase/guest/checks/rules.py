@@ -12,8 +12,10 @@ from gradcase.guest.checks import (
     carried_graphs,
     contexts,
     datasets,
+    dropped_hooks,
     dropped_results,
     gradients,
+    hook_inputs,
     hooks,
     lists,
     lost,
@@ -42,6 +44,8 @@ _RULES = (
         untrained,
         recomputation,
         carried_graphs,
+        dropped_hooks,
+        hook_inputs,
     ),
 )
 

@@ -87,7 +87,7 @@ class LineTracer:
         self._listener = listener
         self._functions: dict[int, _Function] = {}  # by identity: hashing a code object is slow
         self._files: set[str] = set()  # the user's, once searched for writing lines
-        self._binding: dict[int, tuple[FrameType, int, list[str]]] = {}  # by thread
+        self._binding: dict[FrameType, tuple[int, list[str]]] = {}  # a line, and the names that it binds
         self._calls: dict[FrameType, Call] = {}
         self._worn: set[tuple[int, int]] = set()
         self.resting: dict[int, bool] = {}  # by thread: whether its frames still hold copies of variables
@@ -113,7 +113,6 @@ class LineTracer:
         if sys.gettrace() == self._on_call:
             self._stop_tracing()
         self._watchlist.turns.pop(thread, None)
-        self._binding.pop(thread, None)
 
     def stop(self) -> None:
         """Threads that outlive the session leave at their next call."""
@@ -209,7 +208,6 @@ class LineTracer:
         awaited = self._callee_of_a_fresh_line()
         self._stop_tracing()
         self._watchlist.turns[thread] = None
-        self._binding.pop(thread, None)
         for frame in [each for each, call in self._calls.items() if call.thread == thread]:
             self._calls.pop(frame).finish()
         self.resting[thread] = True
@@ -233,6 +231,7 @@ class LineTracer:
         frame: FrameType | None = python.frame()
         while frame is not None:
             frame.f_trace, frame.f_trace_lines = None, True
+            self._binding.pop(frame, None)
             frame = frame.f_back
 
     def _trace_stack(self, frame: FrameType | None, lowest: Owner) -> None:
@@ -296,9 +295,8 @@ class LineTracer:
             thread = threading.get_ident()
             attention.idle_events += 1
             is_worn = event == "line" and (id(frame.f_code), frame.f_lineno) in self._worn
-            if not is_worn or (
-                watchlist.turns.get(thread) or watchlist.doubted or self._observer.is_busy or self._binding
-            ):
+            is_awaited = watchlist.turns.get(thread) or watchlist.doubted or frame in self._binding
+            if not is_worn or is_awaited or self._observer.is_busy:
                 self._examine(frame, event, argument, thread)
             if attention.idle_events > attention.patience and event == "line":
                 self._try_to_rest()
@@ -307,11 +305,11 @@ class LineTracer:
 
     def _examine(self, frame: FrameType, event: str, argument: Any, thread: int) -> None:
         watchlist = self._watchlist
-        if thread in self._binding and self._binding[thread][0] is frame:
-            self._origins.note_variables(*self._binding.pop(thread))
+        if frame in self._binding:
+            self._origins.note_variables(frame, *self._binding.pop(frame))
         elif python.LOCALS_GO_STALE and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
             frame.f_locals  # noqa: B018 (reading it drops what the last copy kept alive)
-        is_fresh = event == "line" and self._count_run(frame, thread)
+        is_fresh = event == "line" and self._count_run(frame)
         finished = watchlist.turns.get(thread)
         if watchlist.alive:
             upcoming = self._begin(frame) if event == "line" else self._resume(frame.f_back)
@@ -329,7 +327,7 @@ class LineTracer:
                 with memory.unobserved():
                     watchlist.look(None, watchlist.turns[thread] or turn)
 
-    def _count_run(self, frame: FrameType, thread: int) -> bool:
+    def _count_run(self, frame: FrameType) -> bool:
         """Whether the line is a fresh one. Only the user's keep the trace function awake."""
         function, line = self._function(frame.f_code), frame.f_lineno
         runs = function.runs[line] = function.runs.get(line, 0) + 1
@@ -339,7 +337,7 @@ class LineTracer:
             return runs <= FRESH_RUNS
         self._attention.renew()
         if line in function.assigned_names:
-            self._binding[thread] = (frame, line, function.assigned_names[line])
+            self._binding[frame] = (line, function.assigned_names[line])
         return True
 
     def _begin(self, frame: FrameType) -> Turn | None:

@@ -9,7 +9,7 @@ import collections
 import functools
 import weakref
 from types import FrameType
-from typing import Any, Callable, Iterable
+from typing import Any, Callable, Iterable, NamedTuple
 
 import torch
 
@@ -33,13 +33,18 @@ def building_of(stack: Stack | None) -> dict[str, Place]:
     )
 
 
+class _Write(NamedTuple):
+    base: int
+    target: int
+    version: int  # afterwards
+    stack: Stack
+
+
 class Origins:
     def __init__(self) -> None:
         # By identity, since a tensor's == compares values.
         self._places: dict[int, tuple[weakref.ref[Any], Place]] = {}
-        self._writes: collections.deque[tuple[int, int | None, Stack]] = collections.deque(
-            maxlen=_WRITES_KEPT
-        )
+        self._writes: collections.deque[_Write] = collections.deque(maxlen=_WRITES_KEPT)
 
     def of(self, thing: object) -> Place | None:
         entry = self._places.get(id(thing))
@@ -59,12 +64,19 @@ class Origins:
                     self._note(tensor, place_of(frame, line))
 
     def note_write(self, tensor: Any, frame: FrameType, line: int | None = None) -> None:
-        self._writes.append((id(base_of(tensor)), version_of(tensor), capture(frame, line)))
+        base, version = id(base_of(tensor)), version_of(tensor) or 0
+        self._writes.append(_Write(base, id(tensor), version, capture(frame, line)))
 
-    def last_write_to(self, view: Any) -> Stack | None:
-        """The write that gave the view's base its present version, if it was seen."""
-        wanted = (id(base_of(view)), version_of(view))
-        return next((write[2] for write in reversed(list(self._writes)) if write[:2] == wanted), None)
+    def write_that_spoilt(self, view: Any) -> Stack | None:
+        """The first write through the view itself, or else the one that gave its base the present version."""
+        found, base, later = None, id(base_of(view)), (version_of(view) or 0) + 1
+        for write in (each for each in reversed(list(self._writes)) if each.base == base):
+            if write.version >= later:  # an earlier tensor had the same identity
+                break
+            if write.target == id(view) or write.version == version_of(view):
+                found = write.stack
+            later = write.version
+        return found
 
     def follow_modules(self, patches: Patches) -> None:
         build = torch.nn.Module.__init__

@@ -13,11 +13,14 @@ class GraphWrite(NamedTuple):
     operation: str
     shapes: set[tuple[int, ...]]  # of its target, and of the target's base
     frames: list[tuple[str, int]]  # the outermost first
+    spoils_a_view: bool  # one that shares the target's memory can no longer give its node
 
 
 def writes_behind(error: BaseException) -> Iterator[GraphWrite]:
     graph = next(_graphs_in(getattr(error, "inner_exception", error)), None)
-    for node in graph.nodes if graph else ():
+    nodes = list(graph.nodes) if graph else []
+    spoilt = [each._base for each in (node.meta.get("example_value") for node in nodes) if _is_spoilt(each)]
+    for node in nodes:
         name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
         is_a_write = _OPERATORS.fullmatch(name) or (name.endswith("_") and not name.endswith("__"))
         is_a_write = is_a_write or node.kwargs.get("inplace") is True
@@ -32,7 +35,16 @@ def writes_behind(error: BaseException) -> Iterator[GraphWrite]:
                     for each in tensors
                 },
                 [(file, int(line)) for file, line in frames],
+                any(base is tensors[1] for base in spoilt),
             )
+
+
+def _is_spoilt(value: Any) -> bool:
+    try:
+        getattr(value, "grad_fn", None)
+    except RuntimeError:
+        return True
+    return False
 
 
 def _graphs_in(error: BaseException) -> Iterator[Any]:

@@ -76,6 +76,16 @@ def is_forward_hook(frame: FrameType) -> bool:
     return "hook" in caller.f_locals and caller.f_code.co_name in (CALL, "inner")
 
 
+def inputs_for_hooks(frame: FrameType | None) -> Iterator[tuple[Any, ...]]:
+    """Of each running module that has forward hooks, the very tuple that they will be given."""
+    while frame is not None:
+        if frame.f_code.co_filename == _MODULE_FILE and frame.f_code.co_name in (CALL, "inner"):
+            variables = frame.f_locals
+            if variables["self"]._forward_hooks:
+                yield variables.get("args", variables.get("input", ()))
+        frame = frame.f_back
+
+
 def is_passed_through(tensor: Any, frame: FrameType | None) -> bool:
     """Whether a module that is running was given it, or has returned it."""
     while frame is not None:

@@ -87,3 +87,8 @@ def storage_of(tensor: Any) -> Any:
 def holders(storage: int) -> int:
     """A storage's reference count. Below torch 1.10 no call gives it; it follows the vtable pointer."""
     return ctypes.c_size_t.from_address(storage + ctypes.sizeof(ctypes.c_void_p)).value
+
+
+def has_hooks(tensor: Any) -> bool:
+    """From `register_hook`."""
+    return bool(tensor._backward_hooks)

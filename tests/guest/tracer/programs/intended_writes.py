@@ -192,3 +192,21 @@ def second_names_for_tensors_that_cannot_be_asked():
         parts[0].add_(1)
     other = parts  # noqa: F841 (asking one of these whether it is a leaf raises)
     return [torch.func.grad(kept_under_a_transform)(torch.ones(2))]
+
+
+def hooks_that_a_write_does_not_spoil():
+    def measure(module, inputs, output):
+        first = inputs[0]
+        seen.append(output.mean() * first.numel() * len([each.shape for each in inputs]))
+
+    seen, model = [], nn.Sequential(nn.Linear(4, 8), nn.ReLU(inplace=True))
+    model[1].register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0].clone()))
+    model[1].register_forward_hook(measure)
+    y = model(torch.randn(3, 4)) * 2
+    y.register_hook(seen.append)
+    y += 1
+    rows = y.view(24)
+    rows += 1
+    rows.register_hook(seen.append)
+    rows.sum().backward()
+    return seen

@@ -308,3 +308,33 @@ def a_write_that_the_compiler_traces():
 
     torch.compiler.reset()
     torch.compile(block, backend="aot_eager")(torch.arange(3.0).requires_grad_()).backward()
+
+
+def a_hook_on_a_view_that_is_written():
+    x = torch.randn(4, requires_grad=True)
+    y = (x * 2).view(2, 2)
+    y.register_hook(lambda gradient: gradient * 0.5)
+    y += 1  # warned: hook, write to a clone
+    y.sum().backward()  # needed
+    return [x.grad]
+
+
+def a_hook_that_would_have_gathered_a_weight():
+    """from 2.1"""
+    x, weight = torch.randn(2, 4, requires_grad=True), torch.randn(4, 4)
+    storage = weight.untyped_storage()
+    y = (x @ weight).view(8)
+    storage.resize_(0)
+    y.register_hook(lambda _: storage.resize_(64) and None)
+    y += 1  # written: hook, write to a clone
+    y.sum().backward()
+
+
+def a_forward_hook_that_reads_the_input():
+    def keep(module, inputs, output):
+        seen.extend(each.clone() for each in inputs)  # needed
+
+    seen, model = [], nn.Sequential(nn.Linear(4, 8), nn.ReLU(inplace=True))
+    model[1].register_forward_hook(keep)
+    model(torch.randn(3, 4))  # warned: hook, forward pre-hook
+    return seen

@@ -82,6 +82,52 @@ def view_from_a_custom_function():
     y += 1  # written: custom-function-view
 
 
+def several_writes_to_a_view_inside_a_function():
+    """from 1.9"""
+
+    class Identity(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x
+
+    class Normalise(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            x -= x.max()  # written: custom-function-view, view again
+            x.div_(2)
+            return x.sum()
+
+    y = Identity.apply((_leaf() * 2).add_(1))
+    return [Normalise.apply(y), y * 2]
+
+
+def view_that_a_compiled_function_returns():
+    """from 2.1"""
+
+    @torch.compile(backend="aot_eager")
+    @torch.no_grad()
+    def decay(weight, count):
+        count += 1
+        blocks = weight.view(2, 8)
+        blocks.mul_(0.9)  # written: no-grad-view
+        return blocks
+
+    decay(_leaf(), torch.zeros(2, 8))
+
+
+def inference_tensor_from_a_helper():
+    """from 1.9"""
+
+    def table():
+        size = 4
+        return torch.zeros(size)
+
+    with torch.inference_mode():
+        cache = table()  # origin
+    same = cache
+    same[0] = 1  # written: inference-tensor
+
+
 def full_backward_hook():
     """from 1.9"""
     model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4), nn.ReLU6(inplace=True))
