@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gradcase.guest.checks.findings import on, spoilt_values
+from gradcase.guest.observe.attention import FRESH
 from gradcase.guest.observe.events import Backward, Step
 from gradcase.guest.observe.frames import Stack, capture
 from gradcase.guest.observe.stream import Stream
@@ -13,7 +14,7 @@ _SUMMARY = (
     "this step changed a weight inside an autocast block, and the next forward pass used autocast's old copy"
 )
 _ADVICE = "End the autocast block before the step: it should hold only the forward pass and the loss."
-_MARK, _PASSES_WATCHED = "gradcase: cast in pass", 12
+_MARK = "gradcase: cast in pass"
 
 
 class _Steps:
@@ -33,7 +34,7 @@ def note(step: Step, stream: Stream) -> None:
 def warn(event: Backward, stream: Stream) -> None:
     """The cache gives out the same tensor, so its node is met again."""
     latest, passes = stream.notes(_Steps).latest, stream.kept.passes
-    if not (latest or casting.is_on()) or stream.count(SUBJECT) > _PASSES_WATCHED:
+    if not (latest or casting.is_on()) or stream.attention.count(SUBJECT) > FRESH:
         return
     for node, weight in casting.casts_of_weights(graph.nodes_to_run(event.run.roots, ())):
         stepped_at, stack = latest.get(id(weight), (0, None))

@@ -9,8 +9,7 @@ import torch
 from gradcase.base import torch_errors
 from gradcase.guest.advice.naming import Names
 from gradcase.guest.checks import refusals
-from gradcase.guest.checks.changed_saves import places_of_write
-from gradcase.guest.checks.findings import on
+from gradcase.guest.checks.findings import on, places_of_write
 from gradcase.guest.observe.events import BackwardFailed, Write
 from gradcase.guest.observe.frames import Stack, capture
 from gradcase.guest.observe.stream import Stream

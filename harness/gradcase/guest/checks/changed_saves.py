@@ -1,66 +1,65 @@
-"""Turns a saved tensor that has changed into a finding."""
+"""A tensor that autograd saved has changed by the time that backward needs it."""
 
 from __future__ import annotations
 
 import os
-from typing import Any, Callable, Iterable, Sequence
 
 from gradcase.guest.advice import remedies
 from gradcase.guest.advice.naming import Names
-from gradcase.guest.observe.frames import Stack
+from gradcase.guest.checks import refusals
+from gradcase.guest.checks.findings import is_broadcast, on, places_of_write
+from gradcase.guest.observe.events import BackwardFailed, Unpack
+from gradcase.guest.observe.frames import Stack, capture
 from gradcase.guest.observe.origins import building_of
+from gradcase.guest.observe.stream import Stream
 from gradcase.guest.observe.watchlist import Watched, Write
-from gradcase.guest.torch_api.modules import DDP_FILE, OPTIMIZERS
+from gradcase.guest.torch_api import python
+from gradcase.guest.torch_api.modules import OPTIMIZERS
 from gradcase.guest.torch_api.tensors import base_of
 from gradcase.wire.findings import Finding
 
-
-def culprit(watched: Watched) -> Write:
-    """The first write. Another thread's may still be under way, and then nothing is known of it."""
-    return watched.writes[0] if watched.writes else watched.hidden_write or Write(None)
+SUBJECT = "some saved tensors"
 
 
-def sighting(write: Write) -> object:
+@on(Unpack)
+def report(event: Unpack, stream: Stream) -> None:
+    watched, error = event
+    saver = stream.saving.saver_of(watched)
+    if error is not None:
+        refusals.mark_explained(error)
+    elif saver is not None and saver.is_scratch:
+        return
+    watched.was_reported = True
+    # Another thread's write may still be under way, and then nothing is known of it.
+    write = watched.writes[0] if watched.writes else watched.hidden_write or Write(None)
+    if write.stack is None:
+        stream.watchlist.doubt(watched)
+    if stream.attention.count((SUBJECT, _sighting(write))) == 1:
+        stream.report(_diagnose(watched, write, saver and saver.name, error, stream))
+
+
+@on(BackwardFailed)
+def look_for_more(event: BackwardFailed, stream: Stream) -> None:
+    """The first error ends a pass, and there may be more changed tensors that it did not get to."""
+    if refusals.was_explained(event.error):
+        stream.saving.check_all(event.run)
+
+
+def _sighting(write: Write) -> object:
     """Equal where a finding would be. It is cheaper than one, for a bug that is met at every step."""
     stack = write.stack
     return (stack.outside_torch, stack.module if building_of(stack) else None) if stack else write.between
 
 
-def is_broadcast(stack: Stack) -> bool:
-    return bool(stack.in_torch and stack.in_torch.file.endswith(DDP_FILE))
-
-
-def places_of_write(stack: Stack | None, saved: Stack | None = None) -> dict[str, Any]:
-    """The fields of a finding that say where the write was."""
-    clues = {
-        **building_of(stack),
-        **({"saved by": saved.in_user_code} if saved and saved.in_user_code else {}),
-    }
-    if stack is None:
-        return {"clues": clues}
-    caller = stack.in_user_code if stack.in_user_code != stack.outside_torch else None
-    return {
-        "write": stack.outside_torch,
-        "inside": stack.in_torch,
-        "caller": caller,
-        "callers": stack.callers,
-        "clues": clues,
-    }
-
-
-def diagnose(
-    watched: Watched,
-    saver: str | None,
-    needed: Stack,
-    error: RuntimeError | None,
-    aliases: Sequence[Watched],
-    in_this_pass: Callable[[Watched], object],
+def _diagnose(
+    watched: Watched, write: Write, saver: str | None, error: RuntimeError | None, stream: Stream
 ) -> Finding:
-    write = culprit(watched)
+    backward = stream.running_pass()
+    needed = backward.stack if backward else capture(python.frame())
     names = Names()
     owner = names.owner_of(watched.tensor) if watched.tensor is not None else None
     module = names.module_running(write.stack)
-    mechanism = _mechanism(watched, write.stack, aliases, in_this_pass)
+    mechanism = _mechanism(watched, write.stack, stream)
 
     subject = f"the {owner[0]} {owner[1]}" if owner else "a tensor"
     saver_module = names.module_running(watched.saved)
@@ -81,12 +80,8 @@ def diagnose(
     )
 
 
-def _mechanism(
-    watched: Watched,
-    stack: Stack | None,
-    aliases: Iterable[Watched],
-    in_this_pass: Callable[[Watched], object],
-) -> str:
+def _mechanism(watched: Watched, stack: Stack | None, stream: Stream) -> str:
+    aliases = stream.watchlist.at(watched.address)
     if stack and is_broadcast(stack):
         return "ddp-buffer"
     if _is_an_update(watched, stack):
@@ -94,7 +89,7 @@ def _mechanism(
         ran_again = any(
             other.saved.outside_torch == watched.saved.outside_torch
             and other.version > watched.version
-            and in_this_pass(other)
+            and stream.saving.saver_of(other)
             for other in aliases
         )
         return "recurrent-state" if watched.used and ran_again else "step-before-backward"

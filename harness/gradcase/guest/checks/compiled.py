@@ -11,7 +11,7 @@ from typing import Iterable
 
 from gradcase.base import torch_errors
 from gradcase.guest.advice import remedies
-from gradcase.guest.checks.changed_saves import places_of_write
+from gradcase.guest.checks.findings import places_of_write
 from gradcase.guest.observe.frames import Owner, Stack, owner_of, place_at
 from gradcase.guest.torch_api.compiled_graphs import GraphWrite, writes_behind
 from gradcase.wire.findings import Finding

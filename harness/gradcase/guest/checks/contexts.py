@@ -22,7 +22,6 @@ _IN_FORWARD = (
     "this write changes a tensor that save_for_backward has just been given, so backward gets the new values"
 )
 _FOR_FORWARD = "Compute a new tensor. If backward is to get the new values, save the tensor after the write."
-_LAYERS_WATCHED = 64
 
 
 @on(Begin)
@@ -30,7 +29,7 @@ def keep(begin: Begin, stream: Stream) -> None:
     for keeping in keepings_in(begin.statement):
         holder = keeping.holder
         if isinstance(holder, ast.Attribute) and graph.is_context(values.value_of(holder.value, begin.frame)):
-            keep_after(SUBJECT, keeping, begin, stream, runs=_LAYERS_WATCHED)
+            keep_after(SUBJECT, keeping, begin, stream)
 
 
 @on(Overwrite)

@@ -76,14 +76,14 @@ def follow_a_fetch(line: Line, stream: Stream) -> None:
 @on(Epoch)
 def look_again(event: Epoch, stream: Stream) -> None:
     if stream.notes(_Datasets).begin_epoch():
-        stream.pay_attention()
+        stream.attention.renew()
 
 
 @on(Finish)
 def admit_the_undecided(event: Finish, stream: Stream) -> None:
     for dataset in list(stream.notes(_Datasets).suspects.values()):
         if not dataset.second_looks:
-            stream.admit(_UNDECIDED.format(dataset.line))
+            stream.sessions.admit(_UNDECIDED.format(dataset.line))
 
 
 class _Datasets:

@@ -6,10 +6,11 @@ from typing import Any, Callable, TypeVar
 
 from gradcase.base.places import Place
 from gradcase.guest.advice.naming import Names
-from gradcase.guest.checks.changed_saves import places_of_write
 from gradcase.guest.observe.frames import Stack
 from gradcase.guest.observe.kept import Kept
+from gradcase.guest.observe.origins import building_of
 from gradcase.guest.observe.stream import Stream
+from gradcase.guest.torch_api.modules import DDP_FILE
 from gradcase.wire.findings import Finding
 
 Event = TypeVar("Event")
@@ -25,6 +26,28 @@ def on(event: type[Event]) -> Callable[[Callable[[Event, Stream], None]], Callab
         return check
 
     return mark
+
+
+def is_broadcast(stack: Stack) -> bool:
+    return bool(stack.in_torch and stack.in_torch.file.endswith(DDP_FILE))
+
+
+def places_of_write(stack: Stack | None, saved: Stack | None = None) -> dict[str, Any]:
+    """The fields of a finding that say where the write was."""
+    clues = {
+        **building_of(stack),
+        **({"saved by": saved.in_user_code} if saved and saved.in_user_code else {}),
+    }
+    if stack is None:
+        return {"clues": clues}
+    caller = stack.in_user_code if stack.in_user_code != stack.outside_torch else None
+    return {
+        "write": stack.outside_torch,
+        "inside": stack.in_torch,
+        "caller": caller,
+        "callers": stack.callers,
+        "clues": clues,
+    }
 
 
 def spoilt_values(

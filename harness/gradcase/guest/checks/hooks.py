@@ -15,7 +15,6 @@ from gradcase.guest.torch_api import modules
 
 SUBJECT = "values that a hook keeps"
 _SUMMARY = "`{}` was kept by a forward hook without a copy, and was overwritten before it was used"
-_LAYERS_WATCHED = 64
 
 
 @on(Begin)
@@ -28,7 +27,7 @@ def keep(begin: Begin, stream: Stream) -> None:
                 kept.notes = values.keys_of(tensor, values.value_of(holder, frame))
 
         if getattr(keeping.holder, "id", None) not in frame.f_code.co_varnames:
-            keep_after(SUBJECT, keeping, begin, stream, keep_with_its_keys, _LAYERS_WATCHED)
+            keep_after(SUBJECT, keeping, begin, stream, keep_with_its_keys)
 
 
 @on(Overwrite)

@@ -58,7 +58,6 @@ def keep_after(
     begin: Begin,
     stream: Stream,
     keep: Callable[[Any], object] | None = None,
-    runs: int = 4,
 ) -> None:
     """Keeps the statement's tensors once it has run, or else gives each to `keep`."""
     statement, frame = begin
@@ -68,7 +67,7 @@ def keep_after(
             keep(tensor) if keep else stream.kept.keep(rule, keeping.holder, tensor, statement, frame)
 
     is_in_comprehension = frame.f_code.co_name in statements.COMPREHENSIONS  # it ends in the frame around
-    if not is_in_comprehension and stream.kept.wants(rule, place_of(frame, statement.lines.start), runs):
+    if not is_in_comprehension and stream.kept.wants_a_run(rule, place_of(frame, statement.lines.start)):
         stream.after((rule, keeping.holder), frame, statement, keep_each)
 
 

@@ -30,7 +30,6 @@ _SUMMARIES = {
     _RESULT: OVERWRITTEN_BEFORE_USE,
 }
 _ALIASING = {"state_dict", "detach", "data", "numpy"}
-_RUNS_WATCHED = 4
 
 
 @on(Begin)
@@ -38,7 +37,7 @@ def keep(begin: Begin, stream: Stream) -> None:
     statement, frame = begin
     node = statement.node
     if isinstance(node, ast.Return) and syntax.called(statement) & _ALIASING and syntax.aliased(node.value):
-        is_wanted = stream.kept.wants(_RESULT, place_of(frame, statement.lines.start), _RUNS_WATCHED)
+        is_wanted = stream.kept.wants_a_run(_RESULT, place_of(frame, statement.lines.start))
         if is_wanted and frame.f_code.co_name not in statements.COMPREHENSIONS:
             stream.after(_RESULT, frame, statement, lambda: _keep_result(begin, stream))
         return

@@ -16,7 +16,6 @@ from gradcase.guest.observe.stream import Stream
 from gradcase.guest.torch_api import memory, modules
 
 SUBJECT = "memory with two owners"
-_STEPS_WATCHED = 2
 _LISTED_TWICE = (
     "repeated-update",
     "the optimizer lists {} twice, so each step updates it twice",
@@ -42,7 +41,7 @@ _FOR_DATA = "Copy the values, with .data.copy_(...). To tie two weights, use one
 def warn_at_a_step(step: Step, stream: Stream) -> None:
     optimizers: weakref.WeakSet[Any] = stream.notes(weakref.WeakSet)
     optimizers.add(step.optimizer)
-    if stream.count((SUBJECT, id(step.optimizer))) <= _STEPS_WATCHED:
+    if stream.attention.is_new((SUBJECT, id(step.optimizer))):
         for (mechanism, summary, advice), parameter in _shared(step.optimizer, list(optimizers)):
             owner = Names().owner_of(parameter)
             summary = summary.format(f"the parameter {owner[1]}" if owner else "a parameter")

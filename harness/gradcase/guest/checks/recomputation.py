@@ -17,6 +17,7 @@ import torch
 from gradcase.base.places import Place
 from gradcase.guest.checks.findings import on, spoilt_values
 from gradcase.guest.observe import statements, syntax, values
+from gradcase.guest.observe.attention import FRESH
 from gradcase.guest.observe.earlier_values import sample_of
 from gradcase.guest.observe.events import (
     BackwardEnded,
@@ -33,7 +34,7 @@ from gradcase.guest.torch_api import graph, memory, modules, python
 from gradcase.wire.findings import Finding
 
 SUBJECT = "checkpoints"
-_RUNS_WITH_STATE, _MOST_STATE = 20, 16  # runs of one checkpoint in which its function's tensors are watched
+_MOST_STATE = 16  # of the function's tensors that are watched
 _DRAWS = re.compile(r"dropout|rrelu|\brand|bernoulli|normal|uniform|multinomial|gumbel", re.IGNORECASE)
 _SUMMARY = (
     "backward ran a checkpointed function again and got other values, so the gradient is not that of the loss"
@@ -68,7 +69,7 @@ class _Differing(Dict["_Region", None]):
 @on(Checkpoint)
 def begin(checkpoint: Checkpoint, stream: Stream) -> None:
     stack, state = capture(python.frame(), whole=True), []
-    if stream.count((SUBJECT, stack.outside_torch)) <= _RUNS_WITH_STATE:
+    if stream.attention.count((SUBJECT, stack.outside_torch)) <= FRESH:
         given = filter(memory.is_readable, memory.tensors_in(checkpoint.arguments))
         state = [*given, *_state_of(checkpoint.function)][:_MOST_STATE]
     checkpoint.notes, checkpoint.function = _Region(stream.watchlist, stack, state), None
@@ -94,14 +95,14 @@ def sample_the_rest(event: CheckpointEnd, stream: Stream) -> None:
 
 @on(CheckpointUnpack)
 def compare_a_save(event: CheckpointUnpack, stream: Stream) -> None:
-    checkpoint, watched, tensor, was_reported = event
+    checkpoint, watched, tensor = event
     if not (region := checkpoint.notes):
         return
-    region.was_reported |= was_reported
+    region.was_reported |= watched.was_reported
     save = region.saves.get(watched)
     if save is None or not _differ(save.sample, _sample(tensor)):
         return
-    saver = stream.saver_of(watched)
+    saver = stream.saving.saver_of(watched)
     if save.is_activation or tensor.dtype == torch.bool or (saver and graph.holds_an_operand(saver.slot)):
         region.is_noise |= bool(
             saver and saver.slot.endswith("noise") and save.order >= len(region.saves) - 2

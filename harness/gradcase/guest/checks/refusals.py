@@ -13,14 +13,17 @@ from gradcase.base import torch_errors as says
 from gradcase.base.places import Place
 from gradcase.guest.advice import remedies
 from gradcase.guest.advice.naming import Names
-from gradcase.guest.checks import compiled
-from gradcase.guest.checks.changed_saves import places_of_write
+from gradcase.guest.checks import compiled, without_hooks
+from gradcase.guest.checks.findings import on, places_of_write
+from gradcase.guest.observe.events import Error
 from gradcase.guest.observe.frames import Stack, place_of, unwound
 from gradcase.guest.observe.origins import Origins
+from gradcase.guest.observe.stream import Stream
 from gradcase.guest.torch_api import memory, version_error
 from gradcase.guest.torch_api.tensors import is_inference, is_view
 from gradcase.wire.findings import Finding
-from gradcase.wire.session import Sessions
+
+SUBJECT = "the cause of an error"
 
 
 class Refusal(NamedTuple):
@@ -72,21 +75,16 @@ def was_explained(error: BaseException | None) -> bool:
     return error is not None
 
 
-def diagnose_once(
-    error: RuntimeError,
-    sessions: Sessions,
-    origins: Origins,
-    target: Any = None,
-    method: str | None = None,
-) -> Finding | None:
-    """`target` and `method` are given if the error came out of a tensor's in-place method."""
-    if was_explained(error) or sessions.quote_a_finding(str(error)):
-        return None
-    with memory.unobserved():
-        finding = _diagnose(error, origins, target, method)
-    if finding is not None:
+@on(Error)
+def report(event: Error, stream: Stream) -> None:
+    error, target, method = event
+    if was_explained(error) or stream.sessions.quote_a_finding(str(error)):
+        return
+    if finding := _diagnose(error, stream.origins, target, method):
         mark_explained(error)
-    return finding
+        stream.report(
+            without_hooks.complete(finding, stream.recent_writes) if stream.recent_writes else finding
+        )
 
 
 def _diagnose(error: RuntimeError, origins: Origins, target: Any, method: str | None) -> Finding | None:

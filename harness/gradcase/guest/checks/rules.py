@@ -1,4 +1,4 @@
-"""The checks of a program's own values and graphs, by the event that each hears of."""
+"""The checks, by the event that each hears of."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from gradcase.guest.checks import (
     assignments,
     autocast,
     carried_graphs,
+    changed_saves,
     contexts,
     datasets,
     dropped_hooks,
@@ -23,6 +24,7 @@ from gradcase.guest.checks import (
     overlap,
     owners,
     recomputation,
+    refusals,
     snapshots,
     states,
     untrained,
@@ -30,23 +32,11 @@ from gradcase.guest.checks import (
 )
 from gradcase.guest.observe.stream import Check
 
+# Of two that name one line, the earlier is heard.
 _RULES = (
     *(arguments, other_names, hooks, states, snapshots, lists, contexts, datasets),
-    *(
-        overlap,
-        assignments,
-        gradients,
-        lost,
-        dropped_results,
-        owners,
-        weights,
-        autocast,
-        untrained,
-        recomputation,
-        carried_graphs,
-        dropped_hooks,
-        hook_inputs,
-    ),
+    *(overlap, assignments, gradients, lost, dropped_results, owners, weights, autocast, untrained),
+    *(recomputation, carried_graphs, dropped_hooks, hook_inputs, changed_saves, refusals),
 )
 
 

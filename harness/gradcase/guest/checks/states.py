@@ -17,7 +17,6 @@ from gradcase.guest.observe.stream import Stream
 
 SUBJECT = "kept states"
 FOR_STATE = "Keep copy.deepcopy(x.state_dict()). A state_dict() holds the live tensors, even after .copy()."
-_RUNS_WATCHED = 16
 
 
 @on(Begin)
@@ -27,7 +26,7 @@ def keep(begin: Begin, stream: Stream) -> None:
     if "state_dict" in syntax.called(statement) and not asks_for_live_tensors:
         for keeping in keepings_in(statement):
             if syntax.aliased(keeping.value):
-                keep_after(SUBJECT, keeping, begin, stream, runs=_RUNS_WATCHED)
+                keep_after(SUBJECT, keeping, begin, stream)
 
 
 @on(Overwrite)

@@ -18,7 +18,7 @@ import torch
 from gradcase.base import torch_errors
 from gradcase.guest.advice import remedies
 from gradcase.guest.advice.naming import Names
-from gradcase.guest.checks.changed_saves import is_broadcast, places_of_write
+from gradcase.guest.checks.findings import is_broadcast, places_of_write
 from gradcase.guest.observe.recent_writes import RecentWrite, Target
 from gradcase.guest.torch_api.tensors import base_of, holders, identity, is_view, storage_of, version_of
 from gradcase.guest.torch_api.version_error import type_name

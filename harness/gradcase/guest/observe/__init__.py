@@ -1,10 +1,10 @@
 """Sees what autograd saves and what the program writes and reads.
 
-    saving         records each tensor that autograd saves, and checks it when backward takes it
+    saving         records each tensor that autograd saves, and compares it when backward takes it
     watchlist      the saved and kept tensors that are alive, and who is to blame for a change in one
     methods        sees writes through Tensor's own methods and operators
     lines          sees all other writes, by looking at those tensors between lines
-    attention      lets the trace function behind `lines` rest while the program repeats itself
+    attention      says when to look closely, and when the trace function behind `lines` may rest
     recent_writes  remembers writes below torch 1.10, where saved tensors cannot be seen
     program        makes `events` of all that, and `stream` hands them to the checks
     kept           follows a tensor from its holder to a write, and on to a read

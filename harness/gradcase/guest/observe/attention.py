@@ -1,7 +1,9 @@
-"""Decides when the trace function may rest. While it is set, all Python code is several times slower.
+"""The one rule for when the tracer looks closely, and when its trace function rests.
 
-At rest the tracer still sees every save, and every write through a Tensor method. Anything new among
-those wakes the trace function before the program goes on.
+A site is a line, a call, or a place that saves, writes or shares a tensor. Each is counted here. In its first
+NEW runs it keeps the trace function awake, under which all Python code is several times slower. In its
+first FRESH runs, the checks hear of what is seen without that function. After that it is only watched for a
+change to a saved or kept tensor.
 """
 
 from __future__ import annotations
@@ -12,14 +14,17 @@ from typing import Any, Callable
 from gradcase.guest.observe.watchlist import Watchlist
 from gradcase.guest.torch_api.tensors import base_of
 
+NEW, FRESH = 10, 100
 _PASSES_OF_INTEREST = 2  # after something new
 # Trace events in a row that bring nothing new, before a rest. Most that is new comes in the first step.
 _PATIENCE, _PATIENCE_AT_FIRST = 1_000, 100_000
+_MOST_SITES = 500_000  # a program that makes new ones at every step must come to rest too
 
 
 class Attention:
-    def __init__(self, watchlist: Watchlist) -> None:
-        self._watchlist = watchlist
+    def __init__(self, watchlist: Watchlist, wake: Callable[[], None]) -> None:
+        self._watchlist, self._wake = watchlist, wake
+        self.runs: dict[object, int] = {}  # by site, in this session
         self.idle_events = 0
         self.patience = _PATIENCE_AT_FIRST
         self.meets_writing_lines = False  # only the trace function sees these write
@@ -27,12 +32,28 @@ class Attention:
         self._starts = (0, 0)  # of the last two steps, by the watchlist's clock
 
     def reset(self) -> None:
+        self.runs.clear()
         self._passes, self.patience = 0, _PATIENCE_AT_FIRST
-        self.renew()
+
+    def count(self, site: object) -> int:
+        """Its runs, this one included."""
+        runs = self.runs[site] = self.runs.get(site, 0) + 1
+        return runs
+
+    def is_new(self, site: object) -> bool:
+        """Counts this run."""
+        return self.count(site) <= NEW
+
+    def meet(self, site: object) -> int:
+        """As `count`, and a new site wakes the trace function."""
+        runs = self.runs[site] = self.runs.get(site, 0) + 1
+        if runs <= NEW and len(self.runs) < _MOST_SITES:
+            self.renew()
+        return runs
 
     def renew(self) -> None:
-        self.idle_events = 0
         self._interested_until = self._passes + _PASSES_OF_INTEREST
+        self._wake()
 
     def is_interested(self) -> bool:
         return self._passes < self._interested_until

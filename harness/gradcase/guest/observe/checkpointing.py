@@ -1,4 +1,4 @@
-"""Sees both runs of a checkpointed function."""
+"""Sees both runs of a function under a reentrant checkpoint. `saving` sees the other kind."""
 
 from __future__ import annotations
 
@@ -10,28 +10,9 @@ import torch
 
 from gradcase.guest.observe import events
 from gradcase.guest.observe.stream import Stream
-from gradcase.guest.observe.watchlist import Watched
-from gradcase.guest.torch_api import checkpoints, python
+from gradcase.guest.torch_api import checkpoints
 from gradcase.guest.torch_api.compiling import is_compiling
 from gradcase.guest.torch_api.patches import Patches
-
-
-class NonReentrant:
-    """What the saved-tensor hooks tell of one first run."""
-
-    def __init__(self, stream: Stream) -> None:
-        self._send = stream.send
-        self._checkpoint = events.Checkpoint(checkpoints.function_in_progress(python.frame()), (), False)
-        self._send(self._checkpoint)
-
-    def on_save(self, watched: Watched, tensor: Any) -> None:
-        self._send(events.CheckpointSave(self._checkpoint, watched, tensor))
-
-    def on_end(self) -> None:
-        self._send(events.CheckpointEnd(self._checkpoint, None))
-
-    def on_recomputed(self, watched: Watched, tensor: Any, was_reported: bool) -> None:
-        self._send(events.CheckpointUnpack(self._checkpoint, watched, tensor, was_reported))
 
 
 def follow_reentrant(patches: Patches, stream: Stream) -> None:

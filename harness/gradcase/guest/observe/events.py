@@ -85,6 +85,21 @@ class Step(NamedTuple):
     frame: FrameType  # that called it
 
 
+class Unpack(NamedTuple):
+    """Backward needs a saved tensor that has changed. An intact one is no event: there are too many."""
+
+    watched: Watched
+    error: RuntimeError | None  # that torch would raise; None if only the contents have changed
+
+
+class Error(NamedTuple):
+    """It passes through the program's code, or comes out of an in-place method of this tensor."""
+
+    error: RuntimeError
+    tensor: Any
+    method: str | None
+
+
 class Backward(NamedTuple):
     """A backward pass begins."""
 
@@ -138,7 +153,6 @@ class CheckpointUnpack(NamedTuple):
     checkpoint: Checkpoint
     watched: Watched
     tensor: Any
-    was_reported: bool
 
 
 class CheckpointRerun(NamedTuple):

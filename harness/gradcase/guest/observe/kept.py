@@ -10,6 +10,7 @@ from typing import Any, Callable, Hashable, Sequence
 
 from gradcase.base.places import Place
 from gradcase.guest.observe import events, statements, syntax, values
+from gradcase.guest.observe.attention import Attention
 from gradcase.guest.observe.earlier_values import Earlier
 from gradcase.guest.observe.frames import Stack, capture, outside_torch, place_of
 from gradcase.guest.observe.statements import Statement
@@ -19,7 +20,6 @@ from gradcase.guest.torch_api.tensors import Lifeline, is_leaf
 
 _ELEMENTS_OF_A_TENSOR, _ELEMENTS_AT_EACH_LINE, _MOST_KEPT = 1 << 20, 1 << 14, 400
 _PASSES_WATCHED = 10  # after which a value is let go, unless its check waits for it
-_RUNS_WATCHED = 64  # of one line, unless what it keeps gets changed
 _HARMLESS_ROUNDS = 3  # in which a line's value is overwritten to no effect, before that line is let go
 
 
@@ -47,28 +47,27 @@ class Kept:
 
 
 class KeptValues:
-    def __init__(
-        self, watchlist: Watchlist, send: Callable[[object], None], wake: Callable[[], None]
-    ) -> None:
-        self._watchlist, self._send, self._wake = watchlist, send, wake
+    def __init__(self, watchlist: Watchlist, send: Callable[[object], None], attention: Attention) -> None:
+        self._watchlist, self._send, self._attention = watchlist, send, attention
         self.all: dict[Kept, None] = {}
         self.suspects: dict[Kept, None] = {}
         """They have been overwritten, and their reads are looked for."""
-        self._runs: dict[tuple[str, Place], int] = collections.Counter()
         self._harmless: dict[tuple[str, Place], int] = collections.Counter()
         self._changing: set[tuple[str, Place]] = set()
         self._used_intact: set[Place] = set()
         self.passes = 0
 
     def refresh(self) -> None:
-        self._runs.clear()
         self._harmless.clear()
 
-    def wants(self, rule: str, place: Place, runs: int = _RUNS_WATCHED) -> bool:
-        """Whether another run of this line is worth following."""
-        self._runs[rule, place] += 1
-        is_fresh = self._runs[rule, place] <= runs or (rule, place) in self._changing
-        return is_fresh and self._harmless[rule, place] < _HARMLESS_ROUNDS
+    def wants(self, rule: str, place: Place) -> bool:
+        """Whether the line has yet to be judged."""
+        return self._harmless[rule, place] < _HARMLESS_ROUNDS
+
+    def wants_a_run(self, rule: str, place: Place) -> bool:
+        """For a statement that keeps a value: while it is new, or once what it keeps has been changed."""
+        is_due = self._attention.is_new((rule, place)) or (rule, place) in self._changing
+        return is_due and self.wants(rule, place)
 
     def find(self, rule: str, slot: Hashable, tensor: Any) -> Kept | None:
         wanted = (rule, slot, values.layout_of(tensor))
@@ -116,7 +115,7 @@ class KeptValues:
         self.suspects[kept], kept.is_awaited = None, is_awaited
         if is_awaited:
             self._changing.add((kept.rule, kept.place))
-        self._wake()
+        self._attention.renew()
 
     def close(self, kept: Kept) -> None:
         """Its line has been judged, one way or the other."""

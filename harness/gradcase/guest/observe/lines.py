@@ -15,17 +15,15 @@ from types import CodeType, FrameType
 from typing import Any, Callable, Protocol
 
 from gradcase.guest.observe import statements
-from gradcase.guest.observe.attention import Attention, WakeOnReturn
+from gradcase.guest.observe.attention import FRESH, NEW, Attention, WakeOnReturn
 from gradcase.guest.observe.frames import Owner, outside_torch, owner_of
 from gradcase.guest.observe.operands import Call
 from gradcase.guest.observe.origins import Origins
 from gradcase.guest.observe.watchlist import Turn, Watchlist
 from gradcase.guest.torch_api import bytecode, compiling, memory, modules, python
 
-FRESH_RUNS = 10  # of a line of the user's, in which it is examined
 # The bytes of saved contents to compare around a line, at its first, second, ... run.
-_BUDGETS = {Owner.USER: [32 << 20] + [2 << 20] * (FRESH_RUNS - 1), Owner.LIBRARY: [2 << 20, 0, 0]}
-_WORN_RUNS = 1000  # after which a line gets the shortest path
+_BUDGETS = {Owner.USER: [32 << 20] + [2 << 20] * (NEW - 1), Owner.LIBRARY: [2 << 20, 0, 0]}
 _MOST_TO_DOUBT = 5000  # saved tensors; with more, a look after every line would take for ever
 _TORCH, _USER = Owner.TORCH, Owner.USER  # quicker to look up
 
@@ -35,7 +33,7 @@ TraceFunction = Callable[[FrameType, str, Any], Any]
 class Observer(Protocol):
     @property
     def is_busy(self) -> bool:
-        """It wants to hear of every line, and not only of the fresh ones."""
+        """It wants to hear of every line, and not only of the new ones."""
 
     def prepare_for_rest(self) -> bool:
         """Whether it can do without lines for a while."""
@@ -43,7 +41,7 @@ class Observer(Protocol):
     def on_call(self, frame: FrameType) -> bool:
         """A function outside torch begins. Whether its lines are wanted."""
 
-    def on_event(self, frame: FrameType, event: str, argument: Any, is_fresh: bool) -> None: ...
+    def on_event(self, frame: FrameType, event: str, argument: Any, is_new: bool) -> None: ...
 
     def on_torch_call(self, frame: FrameType) -> None: ...
 
@@ -67,8 +65,6 @@ class _Function:
         self.owner = owner_of(code.co_filename)
         self.writing_lines = bytecode.writing_lines(code)
         self.assigned_names = bytecode.assigned_names(code) if self.owner is _USER else {}
-        self.runs: dict[int, int] = {}
-        self.runs_while_saved: dict[int, int] = {}
 
 
 class LineTracer:
@@ -89,7 +85,6 @@ class LineTracer:
         self._files: set[str] = set()  # the user's, once searched for writing lines
         self._binding: dict[FrameType, tuple[int, list[str]]] = {}  # a line, and the names that it binds
         self._calls: dict[FrameType, Call] = {}
-        self._worn: set[tuple[int, int]] = set()
         self.resting: dict[int, bool] = {}  # by thread: whether its frames still hold copies of variables
         self._running = False
 
@@ -118,14 +113,6 @@ class LineTracer:
         """Threads that outlive the session leave at their next call."""
         self._running = False
         self.resting.clear()
-
-    def refresh(self) -> None:
-        """Treat every line as new again."""
-        self._worn.clear()
-        for function in list(self._functions.values()):
-            function.runs.clear()
-            function.runs_while_saved.clear()
-        self.wake()
 
     def is_tracing(self) -> bool:
         return sys.gettrace() == self._on_call
@@ -205,7 +192,7 @@ class LineTracer:
         if not (self._attention.may_rest() and self._observer.prepare_for_rest()):
             return
         thread = threading.get_ident()
-        awaited = self._callee_of_a_fresh_line()
+        awaited = self._callee_of_a_new_line()
         self._stop_tracing()
         self._watchlist.turns[thread] = None
         for frame in [each for each, call in self._calls.items() if call.thread == thread]:
@@ -214,15 +201,14 @@ class LineTracer:
         if awaited is not None:
             awaited.f_trace = WakeOnReturn(self.wake)
 
-    def _callee_of_a_fresh_line(self) -> FrameType | None:
+    def _callee_of_a_new_line(self) -> FrameType | None:
         """When this frame returns, the program goes on to lines that have not been examined."""
         frame = python.frame()
         while frame.f_back is not None:
             caller = frame.f_back
-            if owner_of(frame.f_code.co_filename) and owner_of(caller.f_code.co_filename) is _USER:
-                runs = self._function(caller.f_code).runs.get(caller.f_lineno, 0)
-                if runs <= FRESH_RUNS and self._attention.is_interested():
-                    return frame
+            is_users = owner_of(frame.f_code.co_filename) and owner_of(caller.f_code.co_filename) is _USER
+            if is_users and self._runs_of(caller) <= NEW and self._attention.is_interested():
+                return frame
             frame = caller
         return None
 
@@ -294,7 +280,8 @@ class LineTracer:
             watchlist, attention = self._watchlist, self._attention
             thread = threading.get_ident()
             attention.idle_events += 1
-            is_worn = event == "line" and (id(frame.f_code), frame.f_lineno) in self._worn
+            site = id(frame.f_code), frame.f_lineno, bool(watchlist.alive)
+            is_worn = event == "line" and attention.runs.get(site, 0) > FRESH
             is_awaited = watchlist.turns.get(thread) or watchlist.doubted or frame in self._binding
             if not is_worn or is_awaited or self._observer.is_busy:
                 self._examine(frame, event, argument, thread)
@@ -309,7 +296,7 @@ class LineTracer:
             self._origins.note_variables(frame, *self._binding.pop(frame))
         elif python.LOCALS_GO_STALE and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
             frame.f_locals  # noqa: B018 (reading it drops what the last copy kept alive)
-        is_fresh = event == "line" and self._count_run(frame)
+        is_new = event == "line" and self._count_run(frame)
         finished = watchlist.turns.get(thread)
         if watchlist.alive:
             upcoming = self._begin(frame) if event == "line" else self._resume(frame.f_back)
@@ -319,31 +306,36 @@ class LineTracer:
             watchlist.turns[thread] = upcoming
         else:
             watchlist.turns[thread] = None
-        if is_fresh or self._observer.is_busy:
-            self._observer.on_event(frame, event, argument, is_fresh)
+        if is_new or self._observer.is_busy:
+            self._observer.on_event(frame, event, argument, is_new)
             turn = watchlist.turns.get(thread)
             if event == "return" and turn and turn.frame is frame:  # the observer has added the first tensor
                 watchlist.turns[thread] = self._resume(frame.f_back)
                 with memory.unobserved():
                     watchlist.look(None, watchlist.turns[thread] or turn)
 
+    def _runs_of(self, frame: FrameType) -> int:
+        """A line is two sites: it may run long before it first meets a saved tensor."""
+        runs, code, line = self._attention.runs, id(frame.f_code), frame.f_lineno
+        return runs.get((code, line, False), 0) + runs.get((code, line, True), 0)
+
     def _count_run(self, frame: FrameType) -> bool:
-        """Whether the line is a fresh one. Only the user's keep the trace function awake."""
+        """Whether the line is new. Only the user's keep the trace function awake."""
         function, line = self._function(frame.f_code), frame.f_lineno
-        runs = function.runs[line] = function.runs.get(line, 0) + 1
-        if runs > _WORN_RUNS and line not in function.writing_lines:
-            self._worn.add((id(frame.f_code), line))
-        if runs > FRESH_RUNS or function.owner is not _USER:
-            return runs <= FRESH_RUNS
+        site = id(frame.f_code), line, bool(self._watchlist.alive)
+        if self._attention.count(site) > FRESH and line in function.writing_lines:
+            self._attention.runs[site] = FRESH  # it is never passed by
+        is_new = self._runs_of(frame) <= NEW
+        if not is_new or function.owner is not _USER:
+            return is_new
         self._attention.renew()
         if line in function.assigned_names:
             self._binding[frame] = (line, function.assigned_names[line])
         return True
 
     def _begin(self, frame: FrameType) -> Turn | None:
-        function, line = self._function(frame.f_code), frame.f_lineno
-        function.runs_while_saved[line] = function.runs_while_saved.get(line, 0) + 1
-        if line in function.writing_lines:
+        function = self._function(frame.f_code)
+        if frame.f_lineno in function.writing_lines:
             self._attention.meets_writing_lines = True
         return self._turn(frame, function)
 
@@ -354,7 +346,7 @@ class LineTracer:
 
     def _turn(self, frame: FrameType, function: _Function) -> Turn | None:
         budgets = _BUDGETS[function.owner]
-        runs = function.runs_while_saved.get(frame.f_lineno, 1)
+        runs = self._attention.runs.get((id(frame.f_code), frame.f_lineno, True), 1)
         names_a_writer = frame.f_lineno in function.writing_lines
         is_in_doubt = self._watchlist.doubted and len(self._watchlist.alive) < _MOST_TO_DOUBT
         if runs > len(budgets) and not names_a_writer and not is_in_doubt:

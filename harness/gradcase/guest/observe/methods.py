@@ -7,6 +7,7 @@ from typing import Any, Callable, NamedTuple, Optional, Protocol
 
 import torch
 
+from gradcase.guest.observe.attention import FRESH, NEW, Attention
 from gradcase.guest.observe.origins import Origins
 from gradcase.guest.observe.watchlist import Turn, Watched, Watchlist
 from gradcase.guest.torch_api import memory, python, stand_ins
@@ -15,16 +16,15 @@ from gradcase.guest.torch_api.patches import Patches
 
 _OPERATORS = "add sub mul truediv div floordiv mod pow and or xor lshift rshift"
 _NOT_WRITES = {"requires_grad_", "share_memory_", "detach_", "rename_", "_coalesced_"}
-_FRESH_RUNS = 100  # of one call in the source, in which it is shown to the listener
 
 Afterwards = Optional[Callable[[], None]]
 
 
 class Listener(Protocol):
-    def before_write(self, call: WriteCall, runs: int) -> Afterwards: ...
+    def before_write(self, call: WriteCall) -> Afterwards: ...
 
-    def on_alias(self, runs: int, is_watched: bool) -> None:
-        """`.data`, `.numpy()` or `.detach()` is about to give an alias."""
+    def on_alias(self, is_new: bool) -> None:
+        """`.data`, `.numpy()` or `.detach()` will give an alias, at a new site or of a watched tensor."""
 
     def on_refusal(self, error: RuntimeError, tensor: Any, method: str) -> None: ...
 
@@ -41,9 +41,11 @@ class WriteCall(NamedTuple):
 
 
 class Methods:
-    def __init__(self, watchlist: Watchlist, origins: Origins, listener: Listener) -> None:
+    def __init__(
+        self, watchlist: Watchlist, origins: Origins, attention: Attention, listener: Listener
+    ) -> None:
         self._watchlist, self._origins, self._listener = watchlist, origins, listener
-        self._runs: dict[tuple[int, int], int] = {}
+        self._attention = attention
 
     def install(self, patches: Patches, around: Callable[[Any, str], Any] | None = None) -> None:
         """`around` wraps each writing method first."""
@@ -57,12 +59,8 @@ class Methods:
         stand_ins.replace_data(patches, self._sharing(data.__get__), self._watching(data.__set__, "data"))
         stand_ins.hide_from_inspection(patches)
 
-    def refresh(self) -> None:
-        """Treat every call as new again."""
-        self._runs.clear()
-
     def _watching(self, original: Callable[..., Any], name: str) -> Callable[..., Any]:
-        watchlist, listener, all_runs = self._watchlist, self._listener, self._runs
+        watchlist, listener, meet = self._watchlist, self._listener, self._attention.meet
 
         def write(tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
             if is_compiling():
@@ -71,12 +69,8 @@ class Methods:
             afterwards, runs = None, 0
             try:
                 frame = python.frame(1)
-                site = id(frame.f_code), frame.f_lasti
-                runs = all_runs[site] = all_runs.get(site, 0) + 1
-                if runs <= _FRESH_RUNS:
-                    afterwards = listener.before_write(
-                        WriteCall(frame, name, original, tensor, args, kwargs), runs
-                    )
+                if (runs := meet((id(frame.f_code), frame.f_lasti))) <= FRESH:
+                    afterwards = listener.before_write(WriteCall(frame, name, original, tensor, args, kwargs))
                 if watchlist.alive:
                     with memory.unobserved():
                         claimed = watchlist.claim(watchlist.at(memory.address_of(tensor)))
@@ -90,7 +84,7 @@ class Methods:
                     listener.on_refusal(error, tensor, name)
                 raise
             # An optimizer's writes, step after step, are most of all writes and of no further interest.
-            if runs <= _FRESH_RUNS or claimed or torch.is_grad_enabled():
+            if runs <= FRESH or claimed or torch.is_grad_enabled():
                 self._settle(tensor, name, claimed, afterwards)
             return result
 
@@ -114,15 +108,14 @@ class Methods:
             self._listener.on_failure("some writes", failure)
 
     def _sharing(self, original: Callable[..., Any], hides_writes: bool = True) -> Callable[..., Any]:
-        watchlist, listener, all_runs = self._watchlist, self._listener, self._runs
+        watchlist, listener, count = self._watchlist, self._listener, self._attention.count
 
         def share(tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(tensor, *args, **kwargs)
             try:
                 frame = python.frame(1)
-                site = id(frame.f_code), frame.f_lasti
-                runs = all_runs[site] = all_runs.get(site, 0) + 1
+                is_new = count((id(frame.f_code), frame.f_lasti)) <= NEW
                 aliases = []
                 if hides_writes and watchlist.alive:
                     with memory.unobserved():
@@ -130,8 +123,8 @@ class Methods:
                         for watched in aliases:
                             watchlist.update(watched)
                         watchlist.share(aliases)
-                if aliases or runs <= _FRESH_RUNS:
-                    listener.on_alias(runs, bool(aliases))
+                if aliases or is_new:
+                    listener.on_alias(is_new)
             except Exception as failure:
                 listener.on_failure("some writes through .data or NumPy", failure)
             return original(tensor, *args, **kwargs)

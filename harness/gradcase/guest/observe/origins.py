@@ -17,7 +17,7 @@ from gradcase.base.places import Place
 from gradcase.guest.observe.frames import Stack, capture, place_of
 from gradcase.guest.torch_api import memory, modules, python
 from gradcase.guest.torch_api.patches import Patches
-from gradcase.guest.torch_api.tensors import base_of, is_inference, is_view, version_of
+from gradcase.guest.torch_api.tensors import base_of, identity, is_inference, is_view, version_of
 
 _WRITES_KEPT = 1024
 _LONGEST_LIST = 64
@@ -64,16 +64,16 @@ class Origins:
                     self._note(tensor, place_of(frame, line))
 
     def note_write(self, tensor: Any, frame: FrameType, line: int | None = None) -> None:
-        base, version = id(base_of(tensor)), version_of(tensor) or 0
-        self._writes.append(_Write(base, id(tensor), version, capture(frame, line)))
+        base, version = identity(base_of(tensor)), version_of(tensor) or 0
+        self._writes.append(_Write(base, identity(tensor), version, capture(frame, line)))
 
     def write_that_spoilt(self, view: Any) -> Stack | None:
         """The first write through the view itself, or else the one that gave its base the present version."""
-        found, base, later = None, id(base_of(view)), (version_of(view) or 0) + 1
+        found, base, later = None, identity(base_of(view)), (version_of(view) or 0) + 1
         for write in (each for each in reversed(list(self._writes)) if each.base == base):
             if write.version >= later:  # an earlier tensor had the same identity
                 break
-            if write.target == id(view) or write.version == version_of(view):
+            if write.target == identity(view) or write.version == version_of(view):
                 found = write.stack
             later = write.version
         return found

@@ -10,6 +10,7 @@ from typing import Any, Callable
 import torch
 
 from gradcase.guest.observe import events, statements, syntax, values
+from gradcase.guest.observe.attention import NEW
 from gradcase.guest.observe.frames import Owner, outside_torch, owner_of
 from gradcase.guest.observe.methods import Afterwards, WriteCall
 from gradcase.guest.observe.statements import Statement
@@ -17,7 +18,6 @@ from gradcase.guest.observe.stream import Stream
 from gradcase.guest.torch_api import compiling, memory, modules, python
 from gradcase.guest.torch_api.patches import Patches
 
-_CALLS_FOLLOWED = 8  # of a library's function that is given tensors
 _SUBJECT = "the program's own values"
 
 
@@ -59,12 +59,11 @@ class Program:
         if not self.is_enabled:
             return False
         stream, code = self._stream, frame.f_code
-        calls = stream.count(id(code))
         if code.co_name == "step":
             self.on_torch_call(frame)
         if code.co_name == "__getitem__" or stream.kept.suspects:
             stream.send(events.Call(frame))
-        if calls <= _CALLS_FOLLOWED and stream.guarded(_SUBJECT, _is_given_tensors, frame):
+        if stream.attention.is_new(id(code)) and stream.guarded(_SUBJECT, _is_given_tensors, frame):
             self._given_tensors[id(code)] = code
             return True
         return self._needs_lines() or stream.kept.may_be_read_in(code)
@@ -85,7 +84,7 @@ class Program:
         if self.is_enabled and (tensor := modules.written_input(frame)) is not None:
             self._stream.guarded(_SUBJECT, self._write_in_torch, frame, tensor, "layer")
 
-    def on_event(self, frame: FrameType, event: str, argument: Any, is_fresh: bool) -> None:
+    def on_event(self, frame: FrameType, event: str, argument: Any, is_new: bool) -> None:
         stream, code = self._stream, frame.f_code
         if event != "exception" and self._needs_lines():
             stream.send(events.Line(frame, event, argument))
@@ -94,9 +93,7 @@ class Program:
         if event != "line":
             self._begun.pop(id(frame), None)
         elif self.is_enabled:
-            is_new = is_fresh and (
-                id(code) in self._given_tensors or owner_of(code.co_filename) is Owner.USER
-            )
+            is_new = is_new and (id(code) in self._given_tensors or owner_of(code.co_filename) is Owner.USER)
             if is_new or stream.kept.may_be_read_in(code):
                 stream.guarded(_SUBJECT, self._begin_statement, frame, is_new)
 
@@ -173,7 +170,7 @@ class Program:
         return actions
 
     def _waking(self, original: Callable[..., Any], event: object = None) -> Callable[..., Any]:
-        """The first call from a line wakes the trace function, and lets it see the rest of that statement."""
+        """A call from a new site wakes the trace function, and lets it see the rest of that statement."""
 
         @functools.wraps(original)
         def wake_and_call(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -186,8 +183,7 @@ class Program:
     def _wake(self, event: object) -> None:
         self._stream.send(event)
         frame = outside_torch(python.frame())
-        if frame is not None and self._stream.count((id(frame.f_code), frame.f_lasti)) == 1:
-            self._stream.pay_attention()
+        if frame is not None and self._stream.attention.meet((id(frame.f_code), frame.f_lasti)) <= NEW:
             self.resume(frame)
 
     def _letting_go(self, swap: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ import collections
 from types import FrameType
 from typing import Any, Callable, Iterable, NamedTuple
 
+from gradcase.guest.observe.attention import FRESH
 from gradcase.guest.observe.frames import Owner, Stack, capture, owner_of
 from gradcase.guest.observe.lines import LineTracer, TraceFunction
 from gradcase.guest.torch_api import memory, python
@@ -19,7 +20,6 @@ from gradcase.guest.torch_api.tensors import (
 from gradcase.guest.torch_api.version_error import type_name
 
 _WRITES_KEPT = 4096
-_HOT_RUNS = 500  # of one line, after which the rest of that call goes untraced
 
 
 class Target(NamedTuple):
@@ -89,8 +89,7 @@ class RecordingLineTracer(LineTracer):
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> None:
         self._record(frame, event, argument)
         super()._on_line(frame, event, argument)
-        function = self._function(frame.f_code)
-        if not function.writing_lines and function.runs.get(frame.f_lineno, 0) > _HOT_RUNS:
+        if not self._function(frame.f_code).writing_lines and self._runs_of(frame) > FRESH:
             frame.f_trace_lines = False
 
     def _try_to_rest(self) -> None:

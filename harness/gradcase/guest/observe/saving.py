@@ -1,4 +1,4 @@
-"""Records each tensor that autograd saves, and checks it when backward takes it out again."""
+"""Records each tensor that autograd saves, and tells if it has changed when backward takes it out."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any, Callable, NamedTuple, Protocol
 
 import torch
 
+from gradcase.guest.observe import events
 from gradcase.guest.observe.frames import capture
 from gradcase.guest.observe.passes import Pass, Passes
 from gradcase.guest.observe.watchlist import Watched, Watchlist
-from gradcase.guest.torch_api import graph, hook_stack, memory, python
+from gradcase.guest.torch_api import checkpoints, graph, hook_stack, memory, python
 from gradcase.guest.torch_api.compiling import is_compiling
 from gradcase.guest.torch_api.hook_stack import Hook, Hooks
 from gradcase.guest.torch_api.patches import Patches
@@ -30,23 +31,8 @@ class Saver(NamedTuple):
     has_version_check: bool  # without the tracer; the program's own hooks switch it off
 
 
-class Region(Protocol):
-    """One run of a function under a non-reentrant checkpoint."""
-
-    def on_save(self, watched: Watched, tensor: Any) -> None: ...
-
-    def on_end(self) -> None: ...
-
-    def on_recomputed(self, watched: Watched, tensor: Any, was_reported: bool) -> None: ...
-
-
 class Listener(Protocol):
     def on_save(self, watched: Watched, frame: FrameType) -> None: ...
-
-    def on_change(self, watched: Watched, saver: Saver | None, error: RuntimeError | None) -> None:
-        """`error` is None for a silent change."""
-
-    def on_checkpoint(self) -> Region | None: ...
 
     def on_failure(self, what: str, error: Exception) -> None: ...
 
@@ -75,13 +61,17 @@ class _ThreadState(threading.local):
 
 class Saving:
     def __init__(
-        self, watchlist: Watchlist, passes: Passes, listener: Listener, untraced: Callable[[Hook], Hook]
+        self,
+        watchlist: Watchlist,
+        passes: Passes,
+        send: Callable[[object], None],
+        listener: Listener,
+        untraced: Callable[[Hook], Hook],
     ) -> None:
         self.content_checks = True
-        self._watchlist = watchlist
-        self._passes = passes
-        self._listener = listener
-        self._version_error = VersionError()
+        self._watchlist, self._passes, self._send, self._listener = watchlist, passes, send, listener
+        if hook_stack.AVAILABLE:
+            self._version_error = VersionError()
         self._thread = _ThreadState()
         self.hooks = Hooks(untraced(self._pack), untraced(self._unpack))
 
@@ -93,9 +83,11 @@ class Saving:
         """Watch from within the program's own hooks, without keeping memory that they mean to free."""
         if hook_stack.is_inlined(pack):
             return Hooks(pack, unpack)
-        region = (
-            self._listener.on_checkpoint() if hook_stack.recomputes(pack) and self.content_checks else None
-        )
+        region = None  # one run of a function under a non-reentrant checkpoint
+        if hook_stack.recomputes(pack) and self.content_checks:
+            self._send(
+                region := events.Checkpoint(checkpoints.function_in_progress(python.frame()), (), False)
+            )
         temporary: list[tuple[Watched, Lifeline]] = []
 
         def pack_both(tensor: Any) -> _Packed:
@@ -108,7 +100,7 @@ class Saving:
                         watched = self._watch(tensor, python.frame().f_back or python.frame(), detached=True)
                     if region and watched:
                         temporary.append((watched, Lifeline(base_of(tensor))))
-                        region.on_save(watched, tensor)
+                        self._send(events.CheckpointSave(region, watched, tensor))
             except Exception as failure:
                 self._listener.on_failure(_SOME, failure)
             packed = _Packed(self._watchlist, watched)
@@ -119,11 +111,8 @@ class Saving:
             return self._unpack_theirs(packed, unpack, region)
 
         def release() -> None:
-            try:
-                if region:
-                    region.on_end()
-            except Exception as failure:
-                self._listener.on_failure(_SOME, failure)
+            if region:
+                self._send(events.CheckpointEnd(region, None))
             # What the checkpointed region dropped is computed anew, and no later write can reach it.
             for watched, owner in temporary:
                 if owner.has_ended():
@@ -135,7 +124,7 @@ class Saving:
         return Hooks(pack_both, unpack_both, release)
 
     def check_all(self, backward: Pass) -> RuntimeError | None:
-        """Report each changed tensor that the pass has yet to get to, and give the first error."""
+        """Tell of each changed tensor that the pass has yet to get to, and give the first error."""
         with memory.unobserved():
             backward.savers = None
             checked = [each for each, saver in self._savers(backward).items() if saver.has_version_check]
@@ -247,7 +236,7 @@ class Saving:
             raise error or self._version_error.for_change_in(tensor, expected or 0, None, 0)
         return tensor
 
-    def _unpack_theirs(self, packed: _Packed, unpack: Hook, region: Region | None) -> Any:
+    def _unpack_theirs(self, packed: _Packed, unpack: Hook, region: events.Checkpoint | None) -> Any:
         if is_compiling():
             return unpack(packed.theirs)
         if self._thread.surveyed is not None:
@@ -261,9 +250,9 @@ class Saving:
         try:
             if packed.watched is not None and isinstance(tensor, torch.Tensor):
                 with memory.unobserved():
-                    was_reported = self._check_theirs(packed.watched, tensor)
+                    self._check_theirs(packed.watched, tensor)
                     if region:
-                        region.on_recomputed(packed.watched, tensor, was_reported)
+                        self._send(events.CheckpointUnpack(region, packed.watched, tensor))
         except Exception as failure:
             self._listener.on_failure(_SOME, failure)
         return tensor
@@ -300,28 +289,24 @@ class Saving:
 
     def _check(self, watched: Watched) -> RuntimeError | None:
         self._watchlist.update(watched)
+        error = None
         if version(watched.tensor) != watched.version:
             error = self._version_error.for_change_in(
                 watched.tensor, watched.version, watched.output_of, watched.position
             )
-            self._listener.on_change(watched, self.saver_of(watched), error)
-            return error
-        if watched.hidden_write is not None:
-            self._report_silent(watched)
-        return None
+        if error or watched.hidden_write:
+            self._send(events.Unpack(watched, error))
+        return error
 
-    def _check_theirs(self, watched: Watched, unpacked: Any) -> bool:
+    def _check_theirs(self, watched: Watched, unpacked: Any) -> None:
         self._watchlist.update(watched)
-        if watched.fingerprint is None or not (watched.writes or watched.hidden_write):
-            return False
-        return memory.matches(unpacked, watched.fingerprint) is False and self._report_silent(watched)
-
-    def _report_silent(self, watched: Watched) -> bool:
-        saver = self.saver_of(watched)
-        if saver is not None and saver.is_scratch:
-            return False
-        self._listener.on_change(watched, saver, None)
-        return True
+        was_written = watched.writes or watched.hidden_write
+        if (
+            was_written
+            and watched.fingerprint is not None
+            and memory.matches(unpacked, watched.fingerprint) is False
+        ):
+            self._send(events.Unpack(watched, None))
 
     def _savers(self, backward: Pass) -> dict[Watched, Saver]:
         """Ask each node of the pass for its saved tensors, and see which of the watched come out."""

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import collections
 from types import FrameType
-from typing import Any, Callable, Mapping, NamedTuple, Sequence, TypeVar
+from typing import Any, Callable, Iterable, Mapping, NamedTuple, Sequence, TypeVar
 
 from gradcase.guest.observe import syntax
+from gradcase.guest.observe.attention import Attention
 from gradcase.guest.observe.kept import KeptValues
+from gradcase.guest.observe.origins import Origins
 from gradcase.guest.observe.passes import Pass
-from gradcase.guest.observe.saving import Saver
+from gradcase.guest.observe.recent_writes import RecentWrite
+from gradcase.guest.observe.saving import Saving
 from gradcase.guest.observe.statements import Statement
-from gradcase.guest.observe.watchlist import Watched, Watchlist
+from gradcase.guest.observe.watchlist import Watchlist
 from gradcase.guest.torch_api import compiling, memory
 from gradcase.wire.session import Sessions
 
@@ -30,37 +32,39 @@ class _Waiting(NamedTuple):
 
 
 class Stream:
+    saving: Saving
+    """Set by the engine. It sees nothing below torch 1.10, where `recent_writes` stands in."""
+    recent_writes: Iterable[RecentWrite] = ()
+
     def __init__(
         self,
         checks: Mapping[type, Sequence[Check]],
         sessions: Sessions,
         watchlist: Watchlist,
-        pay_attention: Callable[[], None],
+        origins: Origins,
+        attention: Attention,
         follow: Callable[[FrameType], bool],
-        saver_of: Callable[[Watched], Saver | None],
         running_pass: Callable[[], Pass | None],
     ) -> None:
-        self._checks, self._sessions = checks, sessions
-        self.report, self.admit = sessions.report, sessions.admit
-        self.watchlist, self.pay_attention, self.follow, self.saver_of = (
-            watchlist,
-            pay_attention,
-            follow,
-            saver_of,
-        )
-        self.kept = KeptValues(watchlist, self.send, pay_attention)
-        self.running_pass = running_pass
+        self._checks, self.sessions, self.report = checks, sessions, sessions.report
+        self.watchlist, self.origins, self.attention = watchlist, origins, attention
+        self.follow, self.running_pass = follow, running_pass
+        self.kept = KeptValues(watchlist, self.send, attention)
         self.needs_lines: list[Callable[[], object]] = []
         """While one of these is true, the trace function stays awake and sends every line."""
         self.waiting: dict[FrameType, _Waiting] = {}
         self.returned: Any = None
         """For an action that runs as its function returns."""
         self._notes: dict[object, Any] = {}
-        self._counts: dict[object, int] = collections.Counter()
 
     def send(self, event: object) -> None:
         for subject, function in self._checks.get(type(event), ()):
             self.guarded(subject, function, event, self)
+
+    def send_always(self, event: object) -> None:
+        """For saved tensors and errors, which matter under torch.jit.trace too."""
+        with memory.untraced_by_jit():
+            self.send(event)
 
     def guarded(self, subject: str, function: Callable[..., Result], *arguments: Any) -> Result | None:
         try:
@@ -68,7 +72,7 @@ class Stream:
                 if not memory.is_jit_tracing():  # which would record even the reading of a shape
                     return compiling.uncompiled(function, *arguments)
         except Exception as failure:
-            self._sessions.admit_failure(subject, failure)
+            self.sessions.admit_failure(subject, failure)
         return None
 
     def notes(self, make: Callable[[], Result]) -> Result:
@@ -76,11 +80,6 @@ class Stream:
         if make not in self._notes:
             self._notes[make] = make()
         return self._notes[make]  # type: ignore[no-any-return]
-
-    def count(self, key: object) -> int:
-        """How often it has been counted in this session, this time included."""
-        self._counts[key] += 1
-        return self._counts[key]
 
     def after(
         self, purpose: object, frame: FrameType, statement: Statement, action: Callable[[], None]
@@ -98,11 +97,6 @@ class Stream:
         for action in actions.values() if kind != "exception" else ():
             self.guarded("lost writes and kept values", action)
         self.returned = None
-
-    def refresh(self) -> None:
-        """For a new session, to which nothing is known yet."""
-        self._counts.clear()
-        self.kept.refresh()
 
     def forget(self) -> None:
         self.waiting.clear()

@@ -68,7 +68,7 @@ class Watched:
     position = 0  # among that node's outputs
     source = 0  # tells apart the tensors that share a storage
     had_a_node = False  # and is held as it is, so that detach_() would show
-    used = False
+    used = was_reported = False
     on_hidden_write: Callable[[Turn | None], None] | None = None  # set only if the program kept it
     since: int
     version_seen: Moment

@@ -141,12 +141,17 @@ def _is_dense(tensor: Any) -> bool:
 @contextlib.contextmanager
 def out_of_sight() -> Iterator[None]:
     """A FLOP counter, say, must not count the tracer's arithmetic, nor a torch.func transform wrap it."""
-    recording = is_jit_tracing()  # by torch.jit.trace
-    if recording:
+    dispatch = "_DisableTorchDispatch" if _dispatch_modes() else ""
+    with untraced_by_jit(), _guard(dispatch), _guard("_DisableFuncTorch"):
+        yield
+
+
+@contextlib.contextmanager
+def untraced_by_jit() -> Iterator[None]:
+    if recording := is_jit_tracing():
         torch._C._set_tracing_state(None)
     try:
-        with _guard("_DisableTorchDispatch" if _dispatch_modes() else ""), _guard("_DisableFuncTorch"):
-            yield
+        yield
     finally:
         if recording:
             torch._C._set_tracing_state(recording)
