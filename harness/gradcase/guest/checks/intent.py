@@ -78,6 +78,11 @@ def _keeps_a_store(names: set[str], statement: Statement, frame: FrameType) -> b
     in_function = statements.in_scope(frame.f_code.co_filename, statement.scope) or [statement]
     origins = _Origins(names, frame, statement)
     kinds = set()
+    # `result = given` has no other purpose than a copy's.
+    binding = statements.binding_of(
+        syntax.root_name(syntax.target_of(statement, None)) or "", frame.f_code.co_filename, statement
+    )
+    is_renamed = bool(binding and getattr(syntax.bound_from(binding), "id", None) in statement.parameters())
     for kind, index, operands, at in (each for one in in_function for each in _changes(one, names)):
         is_own, is_others = origins.of(operands, at)
         has_a_position = origins.is_given(index, at)
@@ -89,7 +94,7 @@ def _keeps_a_store(names: set[str], statement: Statement, frame: FrameType) -> b
             return True
         if (kind == "add" and has_a_position) or (kind in ("add", "subtract") and is_own and is_others):
             return True
-        if at.loops and index and _reads_other_elements(operands, index, names):
+        if at.loops and index and _reads_other_elements(operands, index, names) and not is_renamed:
             return True  # an algorithm that works within its input, such as an elimination
         kinds.add((kind, is_others))
     is_returned = any(

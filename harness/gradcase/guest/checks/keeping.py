@@ -108,6 +108,11 @@ def is_written_in_a_loop_of(statement: Statement, kept: Kept) -> bool:
 
 def meets_itself(read: Read) -> bool:
     """It is loaded into, subtracted from or compared with the very memory that it is."""
+    same = (each for each in syntax.reads(read.statement) if ast.dump(each) == ast.dump(read.expression))
+    return any(_meets_itself_at(read._replace(expression=each)) for each in same)
+
+
+def _meets_itself_at(read: Read) -> bool:
     kept, expression, statement, frame = read
     for node in (statement.node, *statement.walk()):
         if partners := _subtracted_in_step_with(expression, node):

@@ -6,6 +6,8 @@ import ast
 import functools
 from typing import Any
 
+import torch
+
 from gradcase.guest.checks.findings import KEEP_A_COPY, OVERWRITTEN_BEFORE_USE, on, warn_of_read
 from gradcase.guest.checks.keeping import (
     Keeping,
@@ -22,6 +24,7 @@ from gradcase.guest.observe.frames import place_of
 from gradcase.guest.observe.kept import slot_of
 from gradcase.guest.observe.stream import Stream
 from gradcase.guest.torch_api import memory, modules
+from gradcase.guest.torch_api.tensors import is_leaf
 
 SUBJECT = "lists of kept values"
 _ITEM, _RESULT = "item", "result"
@@ -85,8 +88,20 @@ def wait_for_the_next(event: Overwrite, stream: Stream) -> None:
     elif kept.rule == _ITEM and is_through_its_holder(event):
         stream.kept.drop(kept)
     elif kept.rule == _ITEM:
-        kept.notes = event.is_by_a_layer  # a list of features needs no second addition
+        # A list of features needs no second addition.
+        kept.notes = event.is_by_a_layer or _looks_like_a_new_value(event)
         stream.kept.suspect(kept, is_awaited=is_written_in_a_loop_of(kept.statement, kept))
+
+
+def _looks_like_a_new_value(event: Overwrite) -> bool:
+    """As `loss += penalty` does, on a tensor that autograd follows."""
+    _, frame, statement, target, _ = event
+    if not (
+        frame and statement and isinstance(statement.node, ast.AugAssign) and isinstance(target, ast.Name)
+    ):
+        return False
+    written = values.value_of(target, frame)
+    return values.is_a(written, torch.Tensor) and written.requires_grad and not is_leaf(written)
 
 
 @on(Read)

@@ -73,10 +73,7 @@ def _shared(optimizer: Any, optimizers: list[Any]) -> Iterator[tuple[tuple[str, 
 
 
 def _state_of(optimizer: Any) -> Iterator[tuple[Any, Any]]:
-    state = modules.member(optimizer, "state")
-    for parameter, entry in list(dict.items(state)) if values.is_a(state, dict) else ():
-        if values.is_a(parameter, torch.Tensor) and _has_memory(parameter):
-            yield from ((parameter, each) for each in values.tensors_within(entry, 1) if _has_memory(each))
+    return (pair for pair in modules.state_of(optimizer) if all(map(_has_memory, pair)))
 
 
 def _has_memory(tensor: Any) -> bool:

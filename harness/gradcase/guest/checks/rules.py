@@ -9,6 +9,7 @@ from gradcase.guest.checks import (
     arguments,
     assignments,
     autocast,
+    averages,
     carried_graphs,
     changed_saves,
     contexts,
@@ -20,6 +21,7 @@ from gradcase.guest.checks import (
     hooks,
     lists,
     lost,
+    merged_states,
     other_names,
     overlap,
     owners,
@@ -27,6 +29,7 @@ from gradcase.guest.checks import (
     refusals,
     snapshots,
     states,
+    tables,
     untrained,
     weights,
 )
@@ -36,6 +39,7 @@ from gradcase.guest.observe.stream import Check
 _RULES = (
     *(arguments, other_names, hooks, states, snapshots, lists, contexts, datasets),
     *(overlap, assignments, gradients, lost, dropped_results, owners, weights, autocast, untrained),
+    *(tables, averages, merged_states),
     *(recomputation, carried_graphs, dropped_hooks, hook_inputs, changed_saves, refusals),
 )
 

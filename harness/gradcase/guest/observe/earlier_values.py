@@ -27,7 +27,7 @@ class Earlier:
             if self._is_whole and index is not None:
                 try:
                     return bool(changed[index].any())
-                except (IndexError, TypeError):  # the program is about to meet it
+                except (IndexError, RuntimeError, TypeError):  # the program is about to meet it
                     return False
             return bool(changed.float().mean() > 0.9)
 

@@ -129,7 +129,7 @@ def layout_of(tensor: Any) -> tuple[object, ...]:
 
 
 def index_of(node: ast.Subscript, frame: FrameType) -> object:
-    """None unless it consists of whole numbers and slices of them."""
+    """None unless it consists of whole numbers, slices of them, and tensors."""
 
     def evaluate(key: ast.AST | None) -> object:
         if isinstance(key, ast.Slice):
@@ -139,7 +139,9 @@ def index_of(node: ast.Subscript, frame: FrameType) -> object:
                 evaluate(getattr(each, "value", each) if type(each).__name__ == "Index" else each)
                 for each in parts
             )
-        if type(value := value_of(key, frame)) not in (int, type(Ellipsis)):
+        value = value_of(key, frame)
+        is_readable = type(value) is torch.Tensor and memory.is_readable(value)
+        if type(value) not in (int, type(Ellipsis)) and not is_readable:
             raise LookupError
         return value
 

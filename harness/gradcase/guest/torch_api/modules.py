@@ -102,6 +102,15 @@ def parameters_of(optimizer: Any) -> list[Any]:
     return [each for group in groups for each in memory.tensors_in(group["params"])]
 
 
+def state_of(optimizer: Any) -> Iterator[tuple[Any, Any]]:
+    """Each tensor of its state, after the parameter that it is for."""
+    state = member(optimizer, "state")
+    for parameter, entry in list(dict.items(state)) if issubclass(type(state), dict) else ():
+        if issubclass(type(parameter), torch.Tensor):
+            held = dict.values(entry) if issubclass(type(entry), dict) else [entry]
+            yield from ((parameter, each) for each in memory.tensors_in(held))
+
+
 def fields_of(owner: object) -> dict[str, Any]:
     try:
         return object.__getattribute__(owner, "__dict__")  # type: ignore[no-any-return]

@@ -210,3 +210,66 @@ def hooks_that_a_write_does_not_spoil():
     rows.register_hook(seen.append)
     rows.sum().backward()
     return seen
+
+
+def states_that_are_updated_through_a_short_name():
+    class Memory(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("sums", torch.zeros(8))
+            self.register_buffer("centres", torch.randn(8))
+
+        def forward(self, x):
+            sums = self.sums[: len(x)]
+            sums += x
+            centres = self.centres[: len(x)]
+            centres += 0.1 * (x - centres)
+            return sums + centres
+
+    def row_for(key):
+        if key not in rows:
+            rows[key] = torch.randn(4)
+        return rows[key]
+
+    memory, rows, results = Memory(), {}, []
+    for _ in range(3):
+        results.append(memory(torch.randn(4)))
+        row = row_for(0)
+        row -= 0.1 * results[-1]
+    return [*results, rows[0]]
+
+
+def an_optimizer_with_scratch_in_its_state():
+    class Scaled(torch.optim.Optimizer):
+        @torch.no_grad()
+        def step(self):
+            for weight in self.param_groups[0]["params"]:
+                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+                scratch = self.state[weight].setdefault("scratch", torch.zeros_like(weight))
+                direction = momentum.mul_(0.9).add_(weight.grad)
+                torch.mul(weight.grad, weight.grad, out=scratch)
+                scratch.add_(1e-8)
+                scale = scratch.sqrt_()
+                weight.addcdiv_(direction, scale, value=-0.01)
+
+    weight = torch.randn(4, requires_grad=True)
+    optimizer = Scaled([weight], {})
+    for _ in range(3):
+        weight.square().sum().backward()
+        optimizer.step()
+    return [weight]
+
+
+def an_average_that_every_client_loads():
+    def average(states):
+        merged = dict(states[0])
+        for key in merged:
+            merged[key] += states[1][key]
+            merged[key] /= 2
+        return merged
+
+    clients = [nn.Linear(4, 4) for _ in range(2)]
+    state = average([each.state_dict() for each in clients])
+    for each in clients:
+        each.load_state_dict(state)
+    return [each(torch.ones(4)) for each in clients]

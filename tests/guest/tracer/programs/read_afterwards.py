@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import functools
 
 import torch
 import torch.nn.functional as F
@@ -338,3 +339,102 @@ def a_forward_hook_that_reads_the_input():
     model[1].register_forward_hook(keep)
     model(torch.randn(3, 4))  # warned: hook, forward pre-hook
     return seen
+
+
+def a_logged_loss_that_gets_a_penalty():
+    weight, history = torch.randn(4, requires_grad=True), []
+    loss = weight.sum()
+    history.append(loss.detach())  # saved
+    loss += weight.square().sum()  # warned: aliasing, Keep a copy
+    return [torch.stack(history)]  # needed
+
+
+def tokens_that_are_read_under_a_mask():
+    def hide(tokens, mask):
+        tokens[mask] = 0  # warned: aliasing, pass a clone
+        return tokens
+
+    tokens = torch.arange(1, 9)
+    mask = tokens > 6
+    hidden = hide(tokens, mask)
+    return [hidden, tokens[mask]]  # needed
+
+
+def returns_under_a_new_name():
+    def discount(rewards):
+        returns = rewards
+        for step in (2, 1, 0):
+            returns[step] += 0.9 * returns[step + 1]  # warned: aliasing, pass a clone
+        return returns
+
+    rewards = torch.ones(4)
+    returns = discount(rewards)
+    return [returns, rewards.sum()]
+
+
+def an_attack_that_moves_its_own_centre():
+    def attack(clean):
+        moved = clean.detach()
+        moved += 0.5  # warned: aliasing, pass a clone
+        return clean + (moved - clean).clamp(-0.1, 0.1)
+
+    images = torch.rand(4)
+    return [attack(images)]
+
+
+def positions_that_gather_their_inputs():
+    class Embed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("positions", torch.arange(8.0).sin())
+
+        def forward(self, x):
+            hidden = self.positions[: len(x)]  # saved
+            hidden += x  # warned: aliasing, Compute a new tensor
+            return hidden.tanh()
+
+    embed = Embed()
+    return [embed(torch.randn(4)) for _ in range(2)]
+
+
+def a_cached_mask_that_is_narrowed():
+    @functools.lru_cache(maxsize=None)
+    def causal(size):
+        return torch.ones(size, size).tril().bool()
+
+    counts = []
+    for length in (3, 2):
+        mask = causal(4)
+        mask &= torch.arange(4) < length  # warned: aliasing, Compute a new tensor
+        counts.append(mask.sum())
+    return counts
+
+
+def a_root_that_is_taken_of_the_average_itself():
+    class Scaled(torch.optim.Optimizer):
+        @torch.no_grad()
+        def step(self):
+            for weight in self.param_groups[0]["params"]:
+                squares = self.state[weight].setdefault("squares", torch.zeros_like(weight))
+                squares.lerp_(weight.grad.square(), 0.1)  # needed
+                scale = squares.sqrt_().add_(1e-8)  # warned: aliasing, Call sqrt()
+                weight.addcdiv_(weight.grad, scale, value=-0.01)
+
+    model = nn.Linear(2, 2)
+    optimizer = Scaled(model.parameters(), {})
+    for _ in range(2):
+        _train(model, optimizer)
+        optimizer.step()
+
+
+def an_average_in_the_first_clients_weights():
+    def average(states):
+        merged = dict(states[0])
+        for key in merged:
+            merged[key] += states[1][key]  # warned: aliasing, copy.deepcopy
+            merged[key] = merged[key] / 2
+        return merged
+
+    server, *clients = (nn.Linear(4, 4) for _ in range(3))
+    server.load_state_dict(average([each.state_dict() for each in clients]))
+    return [clients[0](torch.ones(4))]  # needed
