@@ -16,8 +16,9 @@ from gradcase.environments.choice import Choice
 from gradcase.environments.own import OwnEnvironment
 from gradcase.launch.confinement.runs import Confinement, Log
 from gradcase.launch.program import Program
-from gradcase.launch.script import Instrument
+from gradcase.launch.script import instrument_for
 from gradcase.wire.orders import Limits
+from gradcase.wire.plan import Plan
 
 FOLDERS, FILES_IN_EACH, FILE_BYTES, REPEATS = 1000, 100, 100_000, 7
 SCRIPT = "import time; print(time.time()); open('data/7/7').read(); open('last.pt', 'w').write('x' * 1000)"
@@ -41,10 +42,7 @@ def confined_start(confinement: Confinement) -> tuple[float, float, int]:
     """Seconds until the script's first line and until all is cleared, and the bytes in its room."""
     began = time.time()
     with confinement.room(OwnEnvironment(sys.executable), {}) as room:
-        options = {"script": None, "surroundings": room.surroundings(), "steps": None, "is_seeded": False}
-        instrument = Instrument(
-            "gradcase.guest.script.for_try", {**options, "handling": None, "explained": []}
-        )
+        instrument = instrument_for(Plan(room.surroundings()))
         log = Log(confinement.scratch / "log", Limits())
         confinement.run(room, None, room.program.words(room), instrument, log, None)
         paths = (Path(parent, name) for parent, _, names in os.walk(room.booking.root) for name in names)

@@ -7,11 +7,12 @@ from support.faulty_scripts import SCRIPTS
 
 from gradcase.base.progress import SILENT
 from gradcase.environments.choice import Choice
-from gradcase.jobs.fixing.reference import PATIENCE, Reference
+from gradcase.jobs.fixing.reference import Reference
+from gradcase.jobs.fixing.trials import PATIENCE, Trials
 from gradcase.launch.confinement.runs import Confinement
 from gradcase.launch.fix_runs import FixRuns
 from gradcase.launch.program import Program, environment_for
-from gradcase.wire.fix_settings import Extent, Meaning
+from gradcase.wire.plan import Extent, Meaning, Plan, Tracing
 
 pytestmark = pytest.mark.real
 
@@ -37,7 +38,7 @@ def traced(request, tmp_path, monkeypatch):
         yield (
             work / "train.py",
             runs,
-            runs.run("trace", {}, Extent(0, 4, seconds=0), Meaning(), PATIENCE),
+            runs.run(Plan(tracing=Tracing(), extent=Extent(least=4)), {}, PATIENCE),
         )
 
 
@@ -56,9 +57,9 @@ def test_a_rewrite_keeps_the_numbers(traced):
             assert finding.advice.startswith("Set inplace=False on")
             built = finding.clues["built"].line - 1
             lines[built] = lines[built].replace("True", "False")
-    reference = Reference(runs, run, None)
-    (patched,) = reference.side_by_side([("plain", {path: "\n".join(lines).encode()})])
-    assert (reference.disagreement(patched), reference.missing) == (None, None)
+    reference = Reference(Trials(runs, run, None, 0), {}, Meaning())
+    check = reference.check({path: "\n".join(lines).encode()}, None)
+    assert (check.difference, reference.missing) == (None, None)
 
 
 @pytest.mark.parametrize("traced", WARNED, indirect=True)

@@ -133,7 +133,8 @@ def test_mmsegmentation_is_never_edited_and_gets_its_one_line_patch(tmp_path):
         "+ laterals[i - 1] = laterals[i - 1] + resize(",
     ]
     assert "mmsegmentation==0.20.0 mends this line" in answer["reason"]
-    assert answer["diff"].startswith("--- a/train.py")
+    assert (answer["outcome"], answer["diff"], answer["written"]) == ("unverified", None, False)
+    assert [each["workaround"] for each in answer["choices"]] == [True]
     assert (library / "mmseg/models/decode_heads/uper_head.py").read_bytes() == before
 
 

@@ -18,17 +18,24 @@ ALSO = (
 )
 
 
-@pytest.mark.parametrize(("name", "release"), rotating([*((name, RELEASE) for name in SCRIPTS), *ALSO], 8))
+@pytest.mark.parametrize(("name", "release"), rotating([*((name, RELEASE) for name in SCRIPTS), *ALSO], 6))
 def test_a_script(tmp_path, name, release):
     script, path = SCRIPTS[name], tmp_path / "train.py"
     path.write_text(script.faulty)
-    finished = gradcase("fix", "--torch", release, "--write", "--json", "train.py", cwd=tmp_path)
-    answer = json.loads(finished.stdout)
+    is_a_choice = script.outcome not in ("verified", "unverified", "clean")
+    choosing = ["--choose", script.outcome] * is_a_choice
+    finished = gradcase("fix", "--torch", release, "--write", "--json", *choosing, "train.py", cwd=tmp_path)
     print(finished.stderr)
-    assert answer["outcome"] == script.outcome
+    answer = json.loads(finished.stdout)
+    outcome = (
+        "unverified" if script.outcome == "workaround" else "verified" if is_a_choice else script.outcome
+    )
+    assert answer["outcome"] == outcome
     assert finished.returncode == (script.outcome == "unverified")
     assert (answer["diff"] is None) == (script.outcome == "clean")
-    if script.outcome != "verified":
+    if script.outcome != "unverified":
+        assert (script.outcome in [each["name"] for each in answer["choices"]]) == is_a_choice
+    if script.outcome in ("unverified", "clean"):
         assert path.read_text() == script.faulty
         return
     (tmp_path / "right.py").write_text(script.right)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gradcase.jobs.fixing.proposals import copies, writes
+from gradcase.jobs.fixing.proposals import configuration, copies, intent, step_order, writes
 from gradcase.jobs.fixing.proposals.source import Source
 from gradcase.jobs.new.branches import side_by_side
 
@@ -58,3 +58,57 @@ def test_a_fix_is_drafted_beside_its_fault():
         "    if fixed:",
         "        done()",
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_for_others"),
+    [
+        ("def f(x):\n    x += 1  # here\n    print(x)", True),
+        ("def f(x):\n    x += 1  # here\n    return x\ny = f(a)", False),
+        ("def f(x):\n    x += 1  # here\n    return x\nf(a)", True),
+        ("def f_(x):\n    return x.add_(1)  # here", True),
+        ("def f(x):\n    x = x.exp()\n    x += 1  # here\n    x.sum().backward()", False),
+        ("xy = out[:2]\nxy += 3  # here\nxy *= 2\nuse(out)", True),
+        ("for row in batch:\n    row[0] = 1  # here", True),
+        ("for t in steps:\n    use(h)\n    h += t  # here", False),
+    ],
+)
+def test_structure_says_whether_a_write_is_for_other_names(text, is_for_others):
+    source = Source(text.encode())
+    (statement,) = source.statements_at(text.partition("# here")[0].count("\n") + 1)
+    assert intent.is_for_others(source, statement) == is_for_others
+
+
+@pytest.mark.parametrize(
+    ("text", "patched"),
+    [
+        (
+            '\ufeff{"type": "Dropout", "inplace" : true}\r\n',
+            '\ufeff{"type": "Dropout", "inplace" : false}\r\n',
+        ),
+        ("relu:\n  inplace: yes\ndropout:\n  inplace: Yes", "relu:\n  inplace: yes\ndropout:\n  inplace: No"),
+        ("act = dict(fast=True, bias=True)", "act = dict(fast=False, bias=True)"),
+        ("    use_inplace: bool = True", "    use_inplace: bool = False"),
+    ],
+)
+def test_a_flag_in_a_configuration(text, patched):
+    assert next(configuration.flags_off(text.encode(), ["fast"], "dropout")).decode() == patched
+
+
+def repeated(*lines):
+    """The last line is the backward pass."""
+    source = Source("\n".join(lines).encode())
+    backward = source.whole_line(source.statements_at(len(lines))[0])
+    return [
+        source.edited(each).decode().split("\n") for each in step_order.forward_again(source, backward, None)
+    ]
+
+
+def test_a_forward_pass_is_moved_unless_another_loss_needs_it():
+    lines = ["out = D(fake)", "g = f(out)", "d = h(out)", "d.backward()", "opt.step()", "g.backward()"]
+    assert repeated(*lines)[-1] == [*lines[:1], *lines[2:5], *lines[:2], lines[5]]
+
+
+def test_a_sum_is_never_repeated_without_its_start():
+    lines = ["loss = first(x)", "loss += second(x)", "log(loss)", "opt.step()", "loss.backward()"]
+    assert {tuple(each[4:-1]) for each in repeated(*lines)} == {tuple(lines[:2])}

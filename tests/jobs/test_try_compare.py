@@ -9,7 +9,7 @@ from support import gradcase
 pytestmark = pytest.mark.real
 
 TRAINING = """\
-import os, time, torch
+import time, torch
 from torch import nn
 is_new = not torch.__version__.startswith("1.9")
 x, scratch = torch.randn(16, 4), torch.empty(300)
@@ -97,9 +97,28 @@ def test_from_other_initial_weights_it_goes_on_from_equal_ones(tmp_path):
 
 
 def test_a_script_that_does_not_repeat_is_unknown(tmp_path):
-    run, finished = compare(tmp_path, training("x += int.from_bytes(os.urandom(4), 'big') / 2**32 * x"))
+    run, finished = compare(tmp_path, training("x += time.time_ns() % 999_983 / 1e6 * x"))
     assert (run["numbers"], finished.returncode) == ("unknown", 4)
     assert "does not repeat" in run["reason"]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "print('score', numpy.float32(1 + is_new) / 3, 'at', time.time())",
+        "(lambda: numpy.save('out.npy', numpy.arange(70) * (1 + is_new)))()",
+        "open('scores.csv', 'w').write(f'epoch,score\\n1,{0.25 + is_new}')",
+        "small = 1e-8 * (1 + 2 * is_new) * head.weight.detach().exp()",
+    ],
+)
+def test_all_that_a_script_gives_out_is_compared(tmp_path, ending):
+    run, _ = compare(tmp_path, training("import numpy") + ending)
+    assert run["numbers"] == "differ"
+
+
+def test_what_is_left_of_numbers_that_cancel_is_no_difference(tmp_path):
+    ending = "w, by = body[0].weight.data, 3 + 4 * is_new\nprint((w * by / by - w).abs().mean().item())"
+    assert compare(tmp_path, training() + ending)[0]["numbers"] != "differ"
 
 
 def test_a_script_without_numbers_is_unknown(tmp_path):

@@ -34,7 +34,7 @@ def verdict(error, growth):
             list(line_up(record(lambda step: 5e-6 * growth ** (step - first) * (step >= first)), record()))
         ]
 
-    return judge(list(line_up(record(error), record())), TOLERANCE, (), nudged_from)
+    return judge(list(line_up(record(error), record())), TOLERANCE, nudged_from)
 
 
 @given(st.floats(1, 4))

@@ -49,7 +49,7 @@ class Script(NamedTuple):
         return PRELUDE + re.sub(r"(?m)^( *).*  # right: (.*)", solved, self.text)
 
 
-_SECTIONS = re.split(r"(?m)^=== (\w+) (\w+)\n", (ROOT / "tests/jobs/faulty_scripts.txt").read_text())[1:]
+_SECTIONS = re.split(r"(?m)^=== (\w+) ([\w-]+)\n", (ROOT / "tests/jobs/faulty_scripts.txt").read_text())[1:]
 SCRIPTS = {name: Script(name, *rest) for name, *rest in zip(*[iter(_SECTIONS)] * 3)}
 
 

@@ -23,3 +23,12 @@ def fenced(text: str, language: str = "") -> str:
 def as_keyword(typed: str) -> str:
     """`Lost_Write ` as `lost-write`."""
     return typed.strip().lower().replace("_", "-")
+
+
+def plain_text(output: str) -> str:
+    """A program's output, without the codes that colour it."""
+    return re.sub(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))", "", output)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 3].rstrip() + "..."

@@ -15,15 +15,17 @@ from gradcase.cli.output import Meter
 from gradcase.environments.choice import Choice
 from gradcase.jobs.fixing.files import apply
 from gradcase.jobs.fixing.fix import fix
+from gradcase.jobs.fixing.meanings import read_choice
 from gradcase.jobs.fixing.report import as_json, as_text, diff
 from gradcase.launch.program import read_program
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--steps", type=arguments.positive, metavar="N", help="compare N backward passes (default: a few)"
+        "--steps", type=arguments.positive, metavar="N", help="stop the script after N backward passes"
     )
     parser.add_argument("--write", action="store_true", help="apply the patch, only if it is verified")
+    parser.add_argument("--choose", metavar="NAME", help="check this one of the choices that fix has listed")
     arguments.add_confinement(parser)
     arguments.add_json(parser)
     arguments.add_program(parser)
@@ -36,6 +38,7 @@ def run(
     device: Device | None,
     steps: int | None,
     write: bool,
+    choose: str | None,
     json: bool,
     **where: Any,
 ) -> int:
@@ -44,7 +47,10 @@ def run(
         Choice(device=device or "cpu", **where),
         Meter(),
     )
-    answer = fix(program, requirements, choice, hide_gpus=device == "cpu", steps=steps, progress=meter)
+    chosen = None if choose is None else read_choice(choose)
+    answer = fix(
+        program, requirements, choice, hide_gpus=device == "cpu", steps=steps, progress=meter, chosen=chosen
+    )
     stream = sys.stderr if json else sys.stdout
 
     def show(patch: bytes) -> None:
@@ -56,19 +62,20 @@ def run(
 
     show(diff(answer.edits))
     print("\n" * bool(answer.edits) + printable(as_text(answer)), file=stream)
+    for each in () if chosen else answer.choices:
+        print(printable(f"\n--choose {each.name}\n{each.meaning}\n"), file=stream)
+        show(diff(each.edits))
     if answer.library_edits:
         print(
             "\nThis patch to the library is verified, and is not applied. It can go upstream:\n", file=stream
         )
         show(diff(answer.library_edits))
-    written = write and answer.outcome == "verified"
+    written = write and answer.may_be_written
     if written:
         apply(answer.edits)
         meter.notice(f"Patched {', '.join(path.name for path in answer.edits)}.")
-    elif answer.edits:
-        meter.notice(
-            "Nothing was written." + (" --write applies the patch." if answer.outcome == "verified" else "")
-        )
+    elif answer.edits or answer.choices:
+        meter.notice("Nothing was written." + " --write applies the patch." * answer.may_be_written)
     if json:
         print_json(**as_json(answer, written))
     if answer.complaints is not None:

@@ -9,11 +9,12 @@ from gradcase.base.progress import Progress
 from gradcase.base.workspace import library_root
 from gradcase.environments.choice import Choice
 from gradcase.launch.program import Program, environment_for
-from gradcase.launch.script import Instrument, Terminal, run_in_terminal, traced_session
+from gradcase.launch.script import Terminal, instrument_for, run_in_terminal, traced_session
 from gradcase.matching.ranking import Match, corpus_matcher
 from gradcase.results.acceptance import read_acceptance
 from gradcase.results.explanation import Explanation
 from gradcase.wire.findings import Finding
+from gradcase.wire.plan import Plan, Tracing
 
 
 def explain(
@@ -29,9 +30,7 @@ def explain(
 ) -> Explanation:
     acceptance = read_acceptance(Path.cwd())
     environment, overlay = environment_for(program, requirements, choice, progress)
-    tracer = Instrument(
-        "gradcase.guest.script.for_explain", {"content_checks": content_checks, "steps": steps}
-    )
+    tracer = instrument_for(Plan(tracing=Tracing(content_checks, steps)))
     device = "cpu" if hide_gpus else None
     ending = run_in_terminal(environment, overlay, program.words(environment), tracer, output, device)
     session = traced_session(ending, environment.on_host)

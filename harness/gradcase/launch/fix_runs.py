@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import sys
+import threading
+import time
 from pathlib import Path
-from typing import List, NamedTuple, Optional, Tuple
+from typing import Iterator, NamedTuple
 
 import msgspec
 
 from gradcase.base.places import Place
+from gradcase.base.progress import SILENT, Progress
+from gradcase.base.text import one_line, plain_text
+from gradcase.base.torch_errors import first_sentence
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
+from gradcase.guest.warden.attending import pulse_file
 from gradcase.launch.confinement.room import Patched, Room
 from gradcase.launch.confinement.runs import Confinement, Log
 from gradcase.launch.forked import ForkedScript
-from gradcase.launch.observations import Failure
-from gradcase.launch.script import Ending, Instrument, traced_session
-from gradcase.wire.findings import Finding
-from gradcase.wire.fix_settings import Extent, Meaning
+from gradcase.launch.outputs import numbers_of, outputs_of
+from gradcase.launch.script import CONFINED, SEEDED, Ending, Instrument, instrument_for, traced_session
+from gradcase.wire.journal import Journal
+from gradcase.wire.numbers import LOGGED, PRINTED, Numbers
 from gradcase.wire.orders import End, Limits
-from gradcase.wire.record import Record
+from gradcase.wire.plan import Plan
 from gradcase.wire.session import Session
 
-_VARIABLES = {
-    "PYTHONHASHSEED": "0",
-    "PYTHONUNBUFFERED": "1",
-    "TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT": "0",  # torch 1.x often waits ten seconds at exit for its own thread
-}
 _STOPPED: dict[str | None, str] = {
     "time": "it ran out of time",
     "idle": "it was stopped, since it only waited",
@@ -34,35 +37,16 @@ _STOPPED: dict[str | None, str] = {
 }
 
 
-class Process(msgspec.Struct, frozen=True):
-    """What one of the script's processes reported. Its role decides which fields are filled."""
-
-    passes: int
-    detail_to: Optional[int]
-    stopped: bool
-    rank: int
-    runs_alone: bool
-    """It holds a GPU or a port, so no other run may go on beside it."""
-    set_variables: bool
-    """It changed the environment before it imported torch."""
-    record: Optional[Record] = None
-    leaf_writes: List[Tuple[Place, str]] = []
-    spared: List[int] = []
-    were_starting_values: bool = False
-    carried: List[List[str]] = []
-    seconds: float = 0
-    peak_bytes: int = 0
-
-
 class FixRun(NamedTuple):
-    processes: list[Process]
+    processes: list[Numbers]
     session: Session
     failure: str | None
-    printed: str
     complaints: str
     end: End
     blocked: str | None
     """How the confinement made it fail, if it did."""
+    files_read: list[Path]
+    seconds: float
 
     @property
     def has_stalled(self) -> bool:
@@ -70,9 +54,13 @@ class FixRun(NamedTuple):
         return self.end.stopped_for in ("idle", "busy")
 
     @property
-    def mendable(self) -> list[Finding]:
-        """The findings for which a reference run shows what was meant."""
-        return [finding for finding in self.session.findings if not finding.spoils_values]
+    def is_stopped(self) -> bool:
+        """At the end of its extent."""
+        return any(process.stopped for process in self.processes)
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.is_stopped or self.has_stalled or self.failure)
 
     @property
     def passes(self) -> int:
@@ -81,80 +69,115 @@ class FixRun(NamedTuple):
 
 class FixRuns:
     def __init__(
-        self, confinement: Confinement, environment: Environment, overlay: Overlay | None, device: str | None
+        self,
+        confinement: Confinement,
+        environment: Environment,
+        overlay: Overlay | None,
+        device: str | None,
+        progress: Progress = SILENT,
     ) -> None:
         self._confinement, self._environment = confinement, environment
-        self._overlay, self._device = overlay, device
-        self.forks = False
+        self._overlay, self._device, self._progress = overlay, device, progress
+        self._forks = False
         self._forked: ForkedScript | None = None
 
     def prepare_to_fork(self, patchable: list[Path]) -> None:
         """The import of torch for the forked runs goes on beside the first run."""
         if sys.platform == "linux":  # on macOS, a fork after the import of torch may crash
             self._forked = ForkedScript(
-                self._confinement, self._environment, self._overlay, patchable, _VARIABLES, self._device
+                self._confinement,
+                self._environment,
+                self._overlay,
+                patchable,
+                {**CONFINED, **SEEDED},
+                self._device,
             )
 
     def fork_from_now_on(self) -> None:
         """For a script that would not notice that torch was imported ahead of it."""
-        self.forks = self._forked is not None
+        self._forks = self._forked is not None
 
-    def run(self, role: str, patched: Patched, extent: Extent, meaning: Meaning, limits: Limits) -> FixRun:
-        """Runs that fork must come one at a time."""
+    def run(self, plan: Plan, patched: Patched, limits: Limits, *, is_reported: bool = False) -> FixRun:
+        """One at a time. If it `is_reported`, the user is told now and then how far it has got."""
 
         def settings(room: Room) -> tuple[Instrument, Log]:
-            options = {
-                "role": role,
-                "surroundings": room.surroundings(),
-                "extent": extent,
-                "meaning": meaning,
-            }
-            instrument = Instrument("gradcase.guest.script.for_fix", options, _VARIABLES)
+            instrument = instrument_for(plan._replace(surroundings=room.surroundings(), is_seeded=True))
             return instrument, Log(room.shared / "output", limits, room.shared / "errors")
 
-        if self.forks and (forked := self._forked_for(patched)):
+        began = time.monotonic()
+        if self._forks and (forked := self._forked_for(patched)):
             with self._confinement.needing_space():
                 forked.room.patch(patched)
             ending = forked.run(*settings(forked.room))
-            run = ending and _read(ending, forked.room)
-            if not forked.is_fresh:  # a script that writes needs a new room for each run
-                self.forks = False
+            run = ending and _read(ending, forked.room, plan, began)
+            if not (ending and forked.tidy()):  # a script that changes files needs a new room for each run
+                self._forks = False
                 forked.close()
             if run:
                 return run
         with self._confinement.room(self._environment, patched) as room:
             words = room.program.words(room)
-            return _read(
-                self._confinement.run(room, self._overlay, words, *settings(room), self._device), room
-            )
+            with _reporting(room, self._progress if is_reported else SILENT):
+                ending = self._confinement.run(room, self._overlay, words, *settings(room), self._device)
+            return _read(ending, room, plan, began)
 
     def _forked_for(self, patched: Patched) -> ForkedScript | None:
         assert self._forked
         if patched.keys() - (patchable := self._forked.room.booking.patchable):
             self._forked.close()
             self.prepare_to_fork(list({*patchable, *patched}))
-        self.forks = self._forked.wait_until_ready()
-        return self._forked if self.forks else None
+        self._forks = self._forked.wait_until_ready()
+        return self._forked if self._forks else None
 
 
-def _read(ending: Ending, room: Room) -> FixRun:
-    assert ending.end
-    processes = msgspec.convert(ending.values("process"), List[Process])
-    # A launcher or a data loader imports torch too, and runs no backward pass.
-    processes = sorted(
-        [each for each in processes if each.passes] or processes[-1:], key=lambda each: each.rank
+@contextlib.contextmanager
+def _reporting(room: Room, progress: Progress) -> Iterator[None]:
+    pulses, has_ended, began = (
+        Path(pulse_file(Journal(str(room.journal)))),
+        threading.Event(),
+        time.monotonic(),
     )
+
+    def report() -> None:
+        for wait in itertools.chain((10, 20, 30), itertools.repeat(60)):
+            if has_ended.wait(wait):
+                return
+            passes = pulses.stat().st_size if pulses.exists() else 0
+            progress.notice(
+                f"Still running: {passes:,} backward passes in {time.monotonic() - began:.0f} s. "
+                "--steps N sets a limit.",
+                "dim",
+            )
+
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+
+
+def _read(ending: Ending, room: Room, plan: Plan, began: float) -> FixRun:
+    assert ending.end
+    streams = {PRINTED: room.shared / "output", LOGGED: room.shared / "errors"}
     processes = [
         msgspec.structs.replace(
             each, leaf_writes=[(Place(room.on_host(p.file), p.line), m) for p, m in each.leaf_writes]
         )
-        for each in processes
+        for each in numbers_of(ending._replace(outputs=outputs_of(room, streams) if plan.handling else {}))
     ]
-    errors = [room.real_paths(str(msgspec.convert(error, Failure))) for error in ending.values("error")]
+    errors = [room.real_paths(_headline(error["text"])) for error in ending.values("uncaught")]
     ended = _STOPPED.get(ending.end.stopped_for, f"it exited with status {ending.status}")
     failure = None if ending.status == 0 else ending.blocked or (errors[0] if errors else ended)
-    printed, complaints = (
-        room.real_paths((room.shared / name).read_text("utf-8", "replace")) for name in ("output", "errors")
-    )
+    complaints = plain_text(room.real_paths(streams[LOGGED].read_text("utf-8", "replace")))
+    read = [Path(room.on_host(path)) for path in ending.values("read")]
     session = traced_session(ending, room.on_host)
-    return FixRun(processes, session, failure, printed, complaints, ending.end, ending.blocked)
+    return FixRun(
+        processes, session, failure, complaints, ending.end, ending.blocked, read, time.monotonic() - began
+    )
+
+
+def _headline(error: str) -> str:
+    """Its first whole sentence, which may go on over several lines."""
+    lines = plain_text(error).strip().splitlines()
+    opening = list(itertools.takewhile(lambda line: line.strip().endswith((":", ",")), lines[:3]))
+    return one_line(first_sentence(" ".join(lines[: len(opening) + 1]))).rstrip(":,")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import subprocess
 from pathlib import Path
-from typing import Collection, Mapping
+from typing import Any, Collection, Mapping
 
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
@@ -36,8 +36,6 @@ class ForkedScript:
             room, overlay, room.program.words(room), server, device=device, **streams
         )
         self._is_ready = False
-        self.is_fresh = True
-        """No run has left a trace that the next one could find."""
 
     def wait_until_ready(self) -> bool:
         assert self._guest.process.stdout
@@ -46,20 +44,29 @@ class ForkedScript:
 
     def run(self, instrument: Instrument, log: Log) -> Ending | None:
         """None if the guest is gone."""
-        requests, replies, room = self._guest.process.stdin, self._guest.process.stdout, self.room
-        assert requests and replies and log.errors
+        room = self.room
+        assert log.errors
         room.journal.write_bytes(b"")
         variables = journal.settings(room.visible(room.journal), instrument.module, instrument.options)
-        request = [variables, room.visible(log.path), room.visible(log.errors), log.limits]
+        end = self._ask("run", variables, room.visible(log.path), room.visible(log.errors), log.limits)
+        return end and self._confinement.ending(
+            room, End(*end), journal.Journal(str(room.journal)).read(), log
+        )
+
+    def tidy(self) -> bool:
+        """Whether the last run has now left no trace that the next one could find."""
+        leftovers = self.room.leftovers()
+        return leftovers is not None and bool(self._ask("tidy", *leftovers))
+
+    def _ask(self, *request: object) -> Any:
+        requests, replies = self._guest.process.stdin, self._guest.process.stdout
+        assert requests and replies
         try:
             requests.write(json.dumps(request).encode() + b"\n")
             requests.flush()
-            end, left_shared_memory = json.loads(replies.readline())
+            return json.loads(replies.readline())
         except (OSError, ValueError):
-            self.is_fresh = False
             return None
-        self.is_fresh = room.is_untouched and not left_shared_memory
-        return self._confinement.ending(room, End(*end), journal.Journal(str(room.journal)).read(), log)
 
     def close(self) -> None:
         self._guest.stop()

@@ -15,9 +15,15 @@ from gradcase.launch.guest import Guest
 from gradcase.wire import journal
 from gradcase.wire.findings import Finding
 from gradcase.wire.orders import End
+from gradcase.wire.plan import Plan
 from gradcase.wire.session import Session
 
 _SECONDS_TO_END = 3
+SEEDED = {"PYTHONHASHSEED": "0"}
+CONFINED = {
+    "PYTHONUNBUFFERED": "1",
+    "TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT": "0",  # torch 1.x often waits ten seconds at exit for its own thread
+}
 
 
 class Instrument(NamedTuple):
@@ -25,6 +31,12 @@ class Instrument(NamedTuple):
     """A module of the guest, whose `start` is called with the journal and the options."""
     options: Mapping[str, Any]
     variables: Mapping[str, str] = {}
+
+
+def instrument_for(plan: Plan) -> Instrument:
+    variables = dict(CONFINED) if plan.surroundings else {}
+    variables.update(SEEDED if plan.is_seeded else {})
+    return Instrument("gradcase.guest.script.instrument", {"plan": plan}, variables)
 
 
 class Terminal(NamedTuple):
@@ -42,6 +54,8 @@ class Ending(NamedTuple):
     """As the warden of a confined run saw it."""
     blocked: str | None = None
     """How the confinement made the run fail, if it did."""
+    outputs: dict[str, str] = {}  # noqa: RUF012
+    """Of a run whose numbers are recorded."""
 
     def values(self, event: str) -> list[Any]:
         return [value for name, value in self.events if name == event]

@@ -5,19 +5,18 @@ from __future__ import annotations
 import contextlib
 import shutil
 from pathlib import Path
-from typing import Any, Iterator, List, NamedTuple, Sequence
-
-import msgspec
+from typing import Any, Iterator, NamedTuple, Sequence
 
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
 from gradcase.launch.confinement.blame import refusals_in
 from gradcase.launch.confinement.room import Room
 from gradcase.launch.confinement.runs import Confinement, Log
+from gradcase.launch.outputs import outputs_of
 from gradcase.launch.program import Program
-from gradcase.launch.script import Ending, Instrument
-from gradcase.wire.try_numbers import Numbers
-from gradcase.wire.try_settings import TESTS_PLUGIN, WEIGHTS, Handling
+from gradcase.launch.script import Ending, Instrument, instrument_for
+from gradcase.wire.numbers import PRINTED
+from gradcase.wire.plan import TESTS_PLUGIN, WEIGHTS, Extent, Handling, Plan
 
 
 class Manner(NamedTuple):
@@ -32,15 +31,7 @@ class Manner(NamedTuple):
     """If given, the numbers are recorded."""
     weights: Path | None = None
     """The folder that `handling` saves to or loads from."""
-    spoils_memory: bool = False
-    """Memory that the program never initialised then holds other values than usual."""
     explained: Sequence[str] = ()
-
-
-def numbers_of(ending: Ending) -> list[Numbers]:
-    """A launcher or a data loader imports torch too, and runs no backward pass."""
-    processes = msgspec.convert(ending.values("numbers"), List[Numbers])
-    return sorted([each for each in processes if each.passes] or processes[-1:], key=lambda each: each.rank)
 
 
 def run_program(
@@ -61,6 +52,8 @@ def run_program(
         )
         if manner.weights and not manner.weights.exists():
             shutil.move(weights, manner.weights)
+        if manner.handling:
+            ending = ending._replace(outputs=outputs_of(room, {PRINTED: log.path}))
         if manner.keep_in:
             _keep(room, manner.keep_in)
         return ending._replace(events=list(_with_blocked_tests(ending.events, confinement, room)))
@@ -88,18 +81,15 @@ def _words(program: Program, environment: Environment) -> list[str]:
 
 def _instrument(room: Room, manner: Manner) -> Instrument:
     program = room.program
-    options = {
-        "script": None if program.is_module else room.visible(Path(program.name).absolute()),
-        "surroundings": room.surroundings(),
-        "steps": manner.steps,
-        "is_seeded": manner.is_seeded,
-        "handling": manner.handling,
-        "explained": list(manner.explained),
-    }
-    variables = {"PYTHONUNBUFFERED": "1", "TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT": "0"}
-    variables.update({"PYTHONHASHSEED": "0"} if manner.is_seeded else {})
-    variables.update({"MALLOC_PERTURB_": "165"} if manner.spoils_memory else {})
-    return Instrument("gradcase.guest.script.for_try", options, variables)
+    plan = Plan(
+        room.surroundings(),
+        manner.is_seeded,
+        extent=Extent(stop_at=manner.steps) if manner.handling or manner.steps else None,
+        handling=manner.handling,
+        script=None if program.is_module else room.visible(Path(program.name).absolute()),
+        explained=list(manner.explained),
+    )
+    return instrument_for(plan)
 
 
 def _keep(room: Room, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""The differences between a record and the one that is right."""
+"""The differences between a case's record and the one that is right, which may be another program's."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import itertools
 import math
 from typing import Callable, Dict, Iterator, List, NamedTuple, Tuple
 
+from gradcase.numbers.distance import distance, how_wrong
 from gradcase.numbers.pairing import pair
 from gradcase.wire.record import (
-    BINS,
+    COMPUTED,
     GRADIENT,
     LOSS,
     NO_TENSOR,
@@ -154,7 +155,7 @@ class Comparison:
 
         ours, theirs = used(found), used(right)
         if not any(entry.sketch and entry.sketch.norm for entry in (*ours, *theirs)):
-            computed = [series.get((period, GRADIENT, "computed", True), []) for series in (found, right)]
+            computed = [series.get((period, GRADIENT, COMPUTED, True), []) for series in (found, right)]
             ours, theirs = (
                 computed if all(computed) and any(each[0].sketch for each in computed) else (ours, theirs)
             )
@@ -197,32 +198,17 @@ class Comparison:
         if found == right:
             return None
         if found is None or right is None:
-            return "is missing" if found is None else "exists, and should not"
-        if found.shape != right.shape and not len(found.bins) == len(right.bins) == 1:
-            return f"has the shape {found.shape}, and should have {right.shape}"
+            return how_wrong(found, right, math.inf)
         is_coarse = (
             (found.is_coarse and self._rules.is_independent) or right.is_coarse or self._right.is_coarse
         )
         tolerance = self._rules.coarse_tolerance if is_coarse else self._rules.tolerance
-        if len(found.extremes) != len(right.extremes) or math.dist(
-            found.extremes, right.extremes
-        ) > tolerance * math.hypot(*right.extremes):
-            return "differs in its NaNs, infinities or huge values"
+        apart = distance(found, right, in_extremes=tolerance * math.hypot(*right.extremes))
         # A tensor that should be zero holds rounding errors, which are as large as its neighbours make them.
         largest = self._largest.get((entry.what, entry.key * (entry.what == STATE)), 0)
         floors = {VALUE: min(largest, 1), RESULT: 0, LOSS: 0, SETTING: 0}
         floor = floors.get(entry.what, largest * (0.1 if is_coarse else 1e-4))
-        distance = math.dist(found.bins, right.bins)
-        if distance <= tolerance * max(right.norm, floor) + 1e-14:
-            return None
-        if not right.norm:
-            return "is not zero, and should be"
-        return f"is off by {'about ' * (math.prod(right.shape) > BINS)}{as_percent(distance / right.norm)}"
-
-
-def as_percent(share: float) -> str:
-    percent = float(f"{100 * share:.2g}")
-    return f"{percent:.10f}".rstrip("0").rstrip(".") + "%"
+        return None if apart <= tolerance * max(right.norm, floor) + 1e-14 else how_wrong(found, right, apart)
 
 
 def _by_tensor(record: Record) -> dict[int, Series]:

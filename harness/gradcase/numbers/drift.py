@@ -1,20 +1,19 @@
-"""Whether two releases' numbers differ by more than rounding. docs/compare.md gives the rules."""
+"""Whether two runs' numbers differ by more than rounding. docs/compare.md gives the rules."""
 
 from __future__ import annotations
 
 import collections
 import math
-from typing import Callable, Collection, Literal, NamedTuple, Sequence
+from typing import Callable, Literal, NamedTuple, Sequence
 
-from gradcase.numbers.gaps import Gap, Key, are_close, line_up
-from gradcase.wire.record import GRADIENT, STATE, VALUE, Difference
-from gradcase.wire.try_numbers import Numbers
-from gradcase.wire.try_settings import START
+from gradcase.numbers.gaps import Gap, Key, are_close
+from gradcase.wire.numbers import Numbers
+from gradcase.wire.record import GRADIENT, START, STATE, VALUE, Difference
 
 TOLERANCE, HALF_TOLERANCE = 1e-4, 2e-2
 NUDGE = 1 / 20  # of the tolerance, and so some 50 times float32's rounding
 _ROOM = 4  # times what the nudges did
-_CHAOS, _JUMP = 0.25, 0.1
+_CHAOS, _JUMP, _SMALL_JUMP = 0.25, 0.1, 0.001
 
 
 class Verdict(NamedTuple):
@@ -24,11 +23,10 @@ class Verdict(NamedTuple):
     """Why it differs or is unknown, or how far `same` reaches."""
     start: Difference | None = None
     """In the initial weights. `difference` is then the first from equal weights, if there is one."""
-
-
-def gaps_between(new: Numbers, old: Numbers) -> list[Gap]:
-    assert new.record and old.record
-    return list(line_up(new.record, old.record))
+    is_unsteady: bool = False
+    """Nothing can be compared with the old run, since it does not repeat or cannot be read."""
+    is_cut: bool = False
+    """Rounding grew too large for the last steps to be compared."""
 
 
 def beyond(gaps: Sequence[Gap], tolerance: float) -> list[Gap]:
@@ -48,42 +46,68 @@ def beyond(gaps: Sequence[Gap], tolerance: float) -> list[Gap]:
 def judge(
     gaps: Sequence[Gap],
     tolerance: float,
-    unsteady: Collection[Key],
     nudged_from: Callable[[int], Sequence[Sequence[Gap]]],
+    *,
+    trusts_jumps: bool = False,
 ) -> Verdict:
-    """`nudged_from` gives what nudging the old run's weights from a step on does to its numbers."""
-    suspects = {gap.key for gap in beyond(gaps, tolerance) if gap.key.what != START} - set(unsteady)
+    """`nudged_from` gives what nudging the old run's weights from a step on does to its numbers.
+
+    With `trusts_jumps`, a large change that no drift precedes is taken for real, which saves those runs.
+    """
+    suspects = {gap.key for gap in beyond(gaps, tolerance) if gap.key.what != START}
     first = next((gap for gap in gaps if gap.key in suspects), None)
     if first is None:
         return Verdict("same")
-    if first.distance == math.inf:
+    # No sooner than the runs begin to drift, or the nudges would hide a late change.
+    onset = next(
+        gap for gap in gaps if gap is first or (gap.is_of_training and gap.share > tolerance * NUDGE)
+    )
+    is_sudden = trusts_jumps and onset is first and first.share > _SMALL_JUMP and not first.is_faint
+    if first.distance == math.inf or is_sudden:
         return Verdict("differ", first.difference)
-    # No sooner than the releases begin to drift, or the nudges would hide a late change.
-    drifting = (gap for gap in gaps if gap is first or (gap.is_of_training and gap.share > tolerance * NUDGE))
     moved: dict[Key, float] = collections.defaultdict(float)
-    nudged = nudged_from(max(1, next(drifting).key.step - 1))
-    for gap in (gap for run in nudged for gap in run):
+    start = onset.key.step if onset.is_of_training else _start_of_any_drift(gaps, onset)
+    for gap in (gap for run in nudged_from(max(1, start - 1)) for gap in run):
         moved[gap.key] = max(moved[gap.key], gap.distance)
+    return _within_nudges([gap for gap in gaps if gap.key.what != START], suspects, moved, tolerance)
+
+
+def _start_of_any_drift(gaps: Sequence[Gap], result: Gap) -> int:
+    """A result may magnify rounding that the training has carried for long."""
+    return next(gap for gap in gaps if gap is result or (gap.is_of_training and gap.distance)).key.step
+
+
+def _within_nudges(
+    gaps: Sequence[Gap], suspects: set[Key], moved: dict[Key, float], tolerance: float
+) -> Verdict:
     horizon = _horizon(gaps, moved)
     room: dict[tuple[str, str], float] = collections.defaultdict(float)
     grown: Gap | None = None
+    doubt = None
     for gap in gaps:
         if moved[gap.key] < math.inf:
             room[gap.key.series] = max(room[gap.key.series], _ROOM * moved[gap.key])
         if gap.key not in suspects:
             continue
+        is_beyond = gap.distance > tolerance * gap.size + room[gap.key.series]
         if grown and (gap.is_plain or gap.key.step > horizon) and not gap.is_in_nans:
-            continue
-        if gap.distance > tolerance * gap.size + room[gap.key.series]:
+            if is_beyond and gap.is_given_out:  # a count or an index can jump
+                doubt = doubt or f"{gap.difference}, after rounding has passed the tolerance"
+        elif gap.is_faint and not (is_beyond and room[gap.key.series]):
+            if is_beyond and gap.share > _JUMP:
+                doubt = doubt or f"{gap.difference}, which may be rounding or a change in a tiny quantity"
+        elif is_beyond:
             return Verdict("differ", gap.difference)
-        if not grown and gap.share > _JUMP and (gap.is_of_training or gap.is_plain):
+        elif not grown and gap.share > _JUMP and (gap.is_of_training or gap.is_plain):
             return Verdict("unknown", reason=f"{gap.difference}, but nudging the weights changes it as much")
-        grown = grown or (gap if gap.is_of_training else None)
-    if not grown:
-        return Verdict("same")
+        elif not grown and gap.is_of_training:
+            grown = gap
+    if doubt or not grown:
+        return Verdict("unknown" if doubt else "same", reason=doubt)
     reason = f"rounding passes the tolerance in step {grown.key.step}, by no more than nudged weights do"
-    is_cut = horizon < gaps[-1].key.step
-    return Verdict("same", reason=reason + f"; after step {horizon} it grows too large to compare" * is_cut)
+    is_cut = horizon < max(gap.key.step for gap in gaps)
+    reason += f"; after step {horizon} it grows too large to compare" * is_cut
+    return Verdict("same", reason=reason, is_cut=is_cut)
 
 
 def cause(difference: Difference, new: Numbers, old: Numbers, tolerance: float) -> str | None:

@@ -5,9 +5,13 @@ from __future__ import annotations
 from typing import List, NamedTuple, Optional
 
 RESULT, LOSS, GRADIENT, VALUE, STATE = "result", "loss", "gradient", "value", "optimizer state"
-SETTING = "optimizer setting"
+SETTING, RATE, START = "optimizer setting", "learning rate", "initial value"
+HELD = "variable"  # which the program may yet read
+COMPUTED = "computed"  # the key of a gradient that no optimizer applies
+PASSES_BEFORE_THE_FAULT = 200  # whose gradients `fix` records
 NO_TENSOR = -1
 BINS = 61  # a prime, so that moving rows of any usual length moves values between bins
+_BRIEF_BINS = 5
 
 
 class Sketch(NamedTuple):
@@ -21,6 +25,12 @@ class Sketch(NamedTuple):
     """The elements themselves, if there are few."""
     extremes: List[float]
     """The same for the NaNs, the infinities and the huge values, which would drown all others."""
+
+    def brief(self) -> Sketch:
+        """With few bins, for the many steps of a long run."""
+        if len(self.bins) < BINS:
+            return self
+        return self._replace(bins=[sum(self.bins[at::_BRIEF_BINS]) for at in range(_BRIEF_BINS)])
 
 
 class Tracked(NamedTuple):
@@ -67,6 +77,16 @@ class Record(NamedTuple):
     """Autograd saved a floating tensor below float64."""
 
 
+class Layer(NamedTuple):
+    """One call of a module, before the first backward pass."""
+
+    name: str
+    kind: str
+    input: Optional[Sketch]
+    output: Optional[Sketch]
+    draws: bool
+
+
 class Slope(NamedTuple):
     """A gradient that a finite difference does not confirm."""
 
@@ -87,7 +107,7 @@ class Difference(NamedTuple):
     def subject(self) -> str:
         if self.what in (RESULT, LOSS):
             return f"the {self.name or self.what}"
-        return f"`{self.name}`" if self.what == VALUE else f"{self.what} of `{self.name}`"
+        return f"`{self.name}`" if self.what in (VALUE, HELD) else f"{self.what} of `{self.name}`"
 
     def __str__(self) -> str:
         return f"step {self.step}: {self.subject} {self.how}"

@@ -9,7 +9,7 @@ from gradcase.guest.record.autograd_off import RecorderWithoutAutograd
 from gradcase.guest.record.proof import Build, record_steps
 from gradcase.guest.record.recorder import Recorder
 from gradcase.guest.record.sketch import direction, slope
-from gradcase.numbers.comparison import as_percent
+from gradcase.numbers.distance import as_percent
 from gradcase.wire.record import GRADIENT, LOSS, RESULT, Record, Slope
 
 # No one size suits every model: a large one crosses ReLU's kinks, a small one drowns in rounding.

@@ -7,7 +7,7 @@ which the gradient flows back to the value that the leaf had. Where both are pla
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, NamedTuple, Sequence
 
 import torch
 
@@ -48,18 +48,23 @@ class LeafWrites:
         for owner, name in (*methods, *operators.writing_functions()):
             operators.replace_operator(patches, owner, name, self._allowing(getattr(owner, name)))
 
-    def before_pass(self) -> None:
-        """Each becomes a leaf again. The graph keeps the write."""
+    def before_pass(self, roots: Sequence[Any]) -> None:
+        """Each becomes a leaf again, unless it is the loss itself. The graph keeps the write."""
         self._has_trained = True
-        while self._in_the_graph:
-            leaf = self._in_the_graph.pop().detach_().requires_grad_()
-            self._written[id(leaf)] = _Written(leaf, sketch(leaf))
+        losses = [id(base_of(root)) for root in memory.tensors_in(roots)]
+        written, self._in_the_graph = (
+            self._in_the_graph,
+            [each for each in self._in_the_graph if id(each) in losses],
+        )
+        for leaf in written:
+            if id(leaf) not in losses:
+                self._written[id(leaf)] = _Written(leaf.detach_().requires_grad_(), sketch(leaf))
 
     @property
-    def spared(self) -> list[int]:
-        """The slots of the leaves that a patch may leave unwritten."""
+    def spared(self) -> list[str]:
+        """The names of the leaves that a patch may leave unwritten."""
         slots = (self._slots.of(each.leaf) for each in self._written.values())
-        return [slot.index for slot in slots if slot]
+        return [slot.name for slot in slots if slot]
 
     @property
     def were_starting_values(self) -> bool:
@@ -112,6 +117,6 @@ class LeafWrites:
         self._slots.add_reached([leaf])
         earlier = leaf.detach().clone().requires_grad_()
         earlier.register_hook(hand_over)
-        self._slots.hidden.append(earlier)
+        self._slots.hide(earlier, leaf)
         leaf.requires_grad_(False).copy_(earlier)
         self._in_the_graph.append(leaf)

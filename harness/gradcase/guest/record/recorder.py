@@ -18,6 +18,7 @@ from gradcase.guest.record.slots import Slot, Slots
 from gradcase.guest.torch_api import compiling, engine, graph, memory, modules
 from gradcase.guest.torch_api.patches import Patches
 from gradcase.wire.record import (
+    COMPUTED,
     GRADIENT,
     LOSS,
     NO_TENSOR,
@@ -93,7 +94,7 @@ class Recorder(engine.Engine):
             for slot in self.slots:
                 if slot.is_leaf and not slot.was_updated and not self.is_quiet:
                     self._add(GRADIENT, slot.index, slot.gradient(), at_mark=True)
-                    self._add(GRADIENT, slot.index, slot.unused, "computed", True)
+                    self._add(GRADIENT, slot.index, slot.unused, COMPUTED, True)
                 if slot.is_leaf or not slot.tensor.requires_grad or slot.kind == "buffer":
                     self._add(VALUE, slot.index, sketch(slot.tensor), at_mark=True)
                 slot.end_period(clear=slot.index in clear)
@@ -149,13 +150,16 @@ class Recorder(engine.Engine):
                 self._in_an_optimizer = False
             if has_closure:
                 self._add_applied(optimizer)
-            with unseen():
-                for slot in self._held_by(optimizer):
-                    self._add(VALUE, slot.index, sketch(slot.tensor))
-                self._add_state(optimizer, at_mark=False)
+            self._add_updated(optimizer)
             return result
 
         return followed
+
+    def _add_updated(self, optimizer: Any) -> None:
+        with unseen():
+            for slot in self._held_by(optimizer):
+                self._add(VALUE, slot.index, sketch(slot.tensor))
+            self._add_state(optimizer, at_mark=False)
 
     def _add_applied(self, optimizer: Any) -> None:
         with self._looking():

@@ -1,4 +1,4 @@
-"""The reference run: a faulty program computes what its author meant.
+"""The reference run: a faulty program computes what it says.
 
 Each tensor is copied as autograd saves it, so no later write can spoil a gradient, and every write still
 happens. A view that autograd forbids writes to is replaced by one of the same memory that it can follow.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from types import FrameType
 from typing import Any, Callable
 
 import torch
@@ -18,6 +19,7 @@ from gradcase.guest.torch_api import graph, hook_stack, memory, modules, operato
 from gradcase.guest.torch_api.patches import Patches
 from gradcase.guest.torch_api.tensors import is_view, refresh_view
 
+_THIN = 4
 _SPLITTING = ("unbind", "split", "split_with_sizes", "chunk")
 
 
@@ -41,7 +43,9 @@ def _copy_when_saved(patches: Patches, on_saved: Callable[[Any], None], copies: 
         with memory.unobserved():
             on_saved(tensor)
             is_filled_later = graph.is_filled_later(tensor, python.frame(depth - 1).f_back)
-        return tensor.detach().clone() if copies and not is_filled_later else tensor.detach()
+        if not copies or is_filled_later:
+            return tensor.detach()
+        return _copy_of(tensor.detach(), python.frame(depth - 1).f_back)
 
     def inside_theirs(pack: hook_stack.Hook, unpack: hook_stack.Hook) -> hook_stack.Hooks:
         if hook_stack.is_inlined(pack):
@@ -53,6 +57,19 @@ def _copy_when_saved(patches: Patches, on_saved: Callable[[Any], None], copies: 
     python.follow_new_threads(patches, hooks.enter_thread, hooks.leave_thread)
     hooks.enter_thread()
     patches.callback(hooks.leave_thread)
+
+
+def _copy_of(tensor: Any, saver: FrameType | None) -> Any:
+    """With its strides, on which a compiled or hand-written backward relies.
+
+    torch's own nodes take any, so a thin slice of a large tensor is saved for them without its gaps.
+    """
+    if not memory.address_of(tensor) or not memory.is_readable(tensor) or tensor.is_contiguous():
+        return tensor.clone()
+    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    if span > _THIN * tensor.numel() and not (saver and saver.f_code.co_name.startswith("apply")):
+        return tensor.clone()
+    return tensor.as_strided((span,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
 
 
 def _as_single_views(split: Callable[..., Any]) -> Callable[..., Any]:

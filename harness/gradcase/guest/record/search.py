@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
+import sys
 import types
 from typing import Any, Iterable, Iterator, NamedTuple
 
@@ -25,7 +26,8 @@ class Found(NamedTuple):
     tensor: Any
 
 
-def search(variables: Iterable[tuple[str, Any]]) -> Iterator[Found]:
+def search(variables: Iterable[tuple[str, Any]], *, with_arrays: bool = False) -> Iterator[Found]:
+    arrays = getattr(sys.modules.get("numpy"), "ndarray", ()) if with_arrays else ()
     waiting = collections.deque((name, value, 0) for name, value in variables)
     seen: dict[int, object] = {}
     names: collections.Counter[str] = collections.Counter()
@@ -41,6 +43,9 @@ def search(variables: Iterable[tuple[str, Any]]) -> Iterator[Found]:
         seen[id(thing)] = thing
         if issubclass(type(thing), torch.Tensor):
             yield found(name, thing)
+        elif issubclass(type(thing), arrays):
+            if thing.dtype.kind in "biufc":
+                yield Found(name, "tensor", thing)
         elif modules.is_module(thing):
             for kind, own, tensor in modules.own_tensors(thing):
                 if id(tensor) not in seen:

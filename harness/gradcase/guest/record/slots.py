@@ -7,7 +7,7 @@ from typing import Any, Iterable, Iterator, Sequence
 
 from gradcase.guest.observe.frames import Owner, owner_of
 from gradcase.guest.record.search import Found, kind_of, search
-from gradcase.guest.record.sketch import sketch
+from gradcase.guest.record.sketch import has_values, sketch
 from gradcase.guest.torch_api import memory, python
 from gradcase.guest.torch_api.tensors import storage_of, version_of
 from gradcase.wire.record import Sketch, Tracked
@@ -76,9 +76,9 @@ class Slot:
 class Slots:
     def __init__(self) -> None:
         self.have_begun = False
-        self.rebinds_leaves = True
-        self.hidden: list[Any] = []
-        """Leaves that are the reference run's, and not the program's."""
+        self.rebinds_leaves = self.follows_plain_tensors = True
+        self._stand_ins: dict[int, tuple[Any, Any]] = {}
+        self._unreadable: dict[int, Found] = {}
         self._all: list[Slot] = []
         self._by_name: dict[str, Slot] = {}
         self._by_identity: dict[int, Slot] = {}
@@ -91,10 +91,25 @@ class Slots:
     def of(self, tensor: Any) -> Slot | None:
         return self._by_identity.get(id(tensor))
 
+    def hide(self, stand_in: Any, leaf: Any) -> None:
+        """A leaf that is the reference run's, and takes the gradient for one of the program's."""
+        self._stand_ins[id(stand_in)] = stand_in, leaf
+
+    def owner_of(self, leaf: Any) -> Any:
+        return self._stand_ins.get(id(leaf), (None, leaf))[1]
+
+    def unreadable(self) -> list[str]:
+        """The weights that never got a slot. A lazy or a meta one has no values to compare."""
+        return [
+            found.name
+            for found in self._unreadable.values()
+            if not self.of(found.tensor) and found.tensor.requires_grad and has_values(found.tensor)
+        ]
+
     def follow(self, variables: Iterable[tuple[str, Any]]) -> None:
         for found in search(variables):
             slot = self._by_name.get(found.name)
-            if self.of(found.tensor):
+            if self.of(found.tensor) or (found.kind == "tensor" and not self.follows_plain_tensors):
                 continue
             is_leaf = found.kind in ("parameter", "leaf")
             if slot and slot.is_leaf == is_leaf and (self.rebinds_leaves or not is_leaf):
@@ -124,7 +139,7 @@ class Slots:
 
     def add_reached(self, leaves: Sequence[Any]) -> None:
         """The leaves of a backward pass. One that was made in this step is named by a caller's variable."""
-        if new := [leaf for leaf in leaves if not self.of(leaf) and id(leaf) not in map(id, self.hidden)]:
+        if new := [leaf for leaf in leaves if not self.of(leaf) and id(leaf) not in self._stand_ins]:
             names = {id(found.tensor): found.name for found in search(callers_variables())}
             for leaf in new:
                 self._add(
@@ -140,6 +155,7 @@ class Slots:
     def _add(self, found: Found) -> Slot | None:
         start = sketch(found.tensor)
         if start is None:
+            self._unreadable[id(found.tensor)] = found
             return None
         slot = self._by_identity[id(found.tensor)] = Slot(len(self._all), found, start, self.have_begun)
         storage = self._saved.get(memory.address_of(found.tensor))

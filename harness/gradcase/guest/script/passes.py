@@ -17,8 +17,8 @@ from gradcase.guest.observe.frames import capture
 from gradcase.guest.torch_api import python
 from gradcase.guest.torch_api.engine import Engine
 from gradcase.guest.warden.attending import REPORT_NOW, pulse_file
-from gradcase.wire.fix_settings import Extent
 from gradcase.wire.journal import Journal
+from gradcase.wire.plan import Extent
 
 _LONGEST_ITERATION = 12  # in backward passes
 
@@ -29,18 +29,20 @@ class Part:
     def before_pass(self, done: int, roots: Sequence[Any], line: Place) -> None:
         pass
 
-    def end_detail(self) -> None:
-        pass
-
     def report(self) -> dict[str, Any]:
         return {}
 
 
 class Passes(Engine):
-    def __init__(self, extent: Extent, part: Part, on_end: Callable[[dict[str, Any]], None]) -> None:
-        self._extent, self._part, self._on_end = extent, part, on_end
+    def __init__(
+        self,
+        extent: Extent,
+        parts: Sequence[Part],
+        has_a_finding: Callable[[], bool],
+        on_end: Callable[[dict[str, Any]], None],
+    ) -> None:
+        self._extent, self._parts, self._has_a_finding, self._on_end = extent, parts, has_a_finding, on_end
         self._done = 0
-        self._detail_end: int | None = None
         self._first_line: Place | None = None
         self._since_first_line = 0
         self._began = time.monotonic()
@@ -67,7 +69,8 @@ class Passes(Engine):
         stack = capture(python.frame())
         line = stack.in_user_code or stack.outside_torch
         self._end_if_due(line)
-        self._part.before_pass(self._done, roots, line)
+        for part in self._parts:
+            part.before_pass(self._done, roots, line)
         self._is_inside = True
         try:
             gradients = run()
@@ -81,14 +84,11 @@ class Passes(Engine):
 
     def finish(self, *, stopped: bool = False) -> None:
         if os.getpid() == self._owner:
-            uses_a_gpu = torch.cuda.is_initialized()
-            counts = {
-                "passes": self._done,
-                "detail_to": self._detail_end,
-                "stopped": stopped,
-                "rank": self._rank,
-            }
-            self._on_end({**counts, "runs_alone": self._is_distributed or uses_a_gpu, **self._part.report()})
+            runs_alone = self._is_distributed or torch.cuda.is_initialized()
+            fields = {"passes": self._done, "stopped": stopped, "rank": self._rank, "runs_alone": runs_alone}
+            for part in self._parts:
+                fields.update(part.report())
+            self._on_end(fields)
 
     def _leave(self, stopped: bool) -> None:
         self.finish(stopped=stopped)
@@ -106,13 +106,11 @@ class Passes(Engine):
         self._since_first_line = 0 if line == self._first_line else self._since_first_line + 1
         if self._since_first_line > _LONGEST_ITERATION:  # that line was no part of the loop
             self._first_line, self._since_first_line = line, 0
-        may_end = self._done >= extent.detail_to and (extent.seconds is None or not self._since_first_line)
-        if extent.seconds is None:
-            is_over = self._done == extent.stop_at
-        else:  # the ranks' clocks would not agree
-            is_over = may_end and (self._is_distributed or time.monotonic() - self._began >= extent.seconds)
-        if is_over:
+        if self._done == extent.stop_at:
             self._leave(True)
-        if may_end and self._detail_end is None:
-            self._detail_end = self._done
-            self._part.end_detail()
+        if extent.least is None or self._done < extent.least or self._since_first_line:
+            return
+        # The ranks' clocks would not agree.
+        is_late = self._is_distributed or time.monotonic() - self._began >= extent.seconds
+        if is_late and (not extent.needs_a_finding or self._has_a_finding()):
+            self._leave(True)

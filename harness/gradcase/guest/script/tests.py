@@ -7,7 +7,7 @@ from typing import Any, Generator
 
 import pytest
 
-from gradcase.guest.script.for_try import for_tests
+from gradcase.guest.script.instrument import for_tests
 from gradcase.guest.script.uncaught import Errors
 from gradcase.guest.tracer import examine, trace
 from gradcase.wire.journal import Journal

@@ -20,6 +20,15 @@ class Cost(NamedTuple):
     seconds: tuple[float, float]
 
 
+class Option(NamedTuple):
+    """One of the choices, where a script has several meanings."""
+
+    name: str
+    meaning: str
+    edits: Mapping[Path, Edit]
+    is_a_workaround: bool
+
+
 class Answer(NamedTuple):
     outcome: Literal["clean", "verified", "unverified", "none"]
     reason: str
@@ -32,3 +41,6 @@ class Answer(NamedTuple):
     cost: Cost | None = None
     complaints: str | None = None
     """The script's standard error, if it could not be checked."""
+    choices: Sequence[Option] = ()
+    may_be_written: bool = False
+    """It is verified, or is a workaround that was chosen and keeps the numbers."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Mapping
+from typing import Iterable, Mapping, Sequence
 
 from gradcase.base import storage
 from gradcase.base.errors import InputError
@@ -12,10 +12,21 @@ from gradcase.base.workspace import library_root
 from gradcase.jobs.fixing.answer import Edit
 from gradcase.launch.confinement.room import Patched
 
+_LARGEST_SETTINGS, _MOST_SETTINGS = 1_000_000, 300
+
 
 class Originals:
-    def __init__(self) -> None:
+    def __init__(self, script: Sequence[Path]) -> None:
         self._contents: dict[Path, bytes | None] = {}
+        self.settings = [path for path in script if self.any_file(path)]
+        """The user's files in which a layer or a mode may be set up."""
+
+    def note_settings(self, read: Iterable[Path]) -> None:
+        """Configurations come before code."""
+        paths = dict.fromkeys([*self.settings, *(path.resolve() for path in read)])
+        small = [path for path in paths if path.is_file() and path.stat().st_size < _LARGEST_SETTINGS]
+        mine = [path for path in small if not library_root(path)][:_MOST_SETTINGS]
+        self.settings = sorted(filter(self.any_file, mine), key=lambda path: path.suffix == ".py")
 
     def any_file(self, path: Path) -> bytes | None:
         if path not in self._contents:

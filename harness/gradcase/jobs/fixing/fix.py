@@ -1,29 +1,34 @@
-"""From a script to a verified patch, or to the reason that there is none."""
+"""From a script to a verified patch, to choices, or to the reason that there is neither."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Sequence
 
+from gradcase.base.errors import InputError
 from gradcase.base.progress import Progress
 from gradcase.base.workspace import library_root
-from gradcase.cases.corpus import load_corpus
 from gradcase.environments.choice import Choice
-from gradcase.jobs.fixing import agreement
-from gradcase.jobs.fixing.answer import Answer, Cost
+from gradcase.jobs.fixing import reasons
+from gradcase.jobs.fixing.answer import Answer, Cost, Option
+from gradcase.jobs.fixing.branch import Branch
 from gradcase.jobs.fixing.files import Originals
-from gradcase.jobs.fixing.reference import DEFAULT_STEPS, PATIENCE, SECONDS, Reference
-from gradcase.jobs.fixing.search import Found, Search
-from gradcase.launch.confinement.room import Patched
+from gradcase.jobs.fixing.patching import Patching
+from gradcase.jobs.fixing.reference import Check, Reference
+from gradcase.jobs.fixing.search import search
+from gradcase.jobs.fixing.trials import DEFAULT_STEPS, Trials
 from gradcase.launch.confinement.runs import Confinement
 from gradcase.launch.fix_runs import FixRun, FixRuns
 from gradcase.launch.program import Program, environment_for
-from gradcase.results.acceptance import read_acceptance
-from gradcase.results.matrix import recorded_matrix
+from gradcase.results.acceptance import Acceptance, read_acceptance
 from gradcase.wire.findings import Finding
-from gradcase.wire.fix_settings import Extent, Meaning
+from gradcase.wire.orders import Limits
+from gradcase.wire.plan import Extent, Meaning, Plan, Tracing
 
-_MOST_NEIGHBOURS = 200
+# Patches are sought in short runs. The one that is found is then checked in a long one.
+SHORT_SECONDS, LONG_SECONDS = 2, 20
+_WHILE_LOOKING = Limits(idle=60, busy=3600)
+_MOST_WARNINGS = 3
 _CONFINED = "The script will run several times. It cannot change your files or reach a server."
 _NETWORKED = (
     "The script will run several times. It cannot change your files, and reaches its servers each time."
@@ -32,22 +37,6 @@ _UNCONFINED = (
     "The script will run several times, each in a temporary copy of this folder. "
     "Whatever else it does, such as writing elsewhere or logging to a server, happens each time."
 )
-_STEP_ORDER = (
-    "The later loss gets its gradients from the weights as they were before the step, as its forward pass "
-    "saw them. To train it against the new weights, run that forward pass again after the step."
-)
-_TRUNCATED = (
-    "The gradient ends at the state that each step takes over, as in truncated backpropagation through time."
-)
-_BEYOND = (
-    "The script's own values are wrong at {}, so no run shows what it should compute, and no patch can be "
-    "verified. Follow the advice of `gradcase explain`, or accept the finding with a comment, "
-    "and run this again."
-)
-_LEAF = {
-    "update": "The write at {} is taken for a lasting change of the leaf, which autograd is not to see.",
-    "forward": "The write at {} is taken for a part of the forward pass, and is differentiated.",
-}
 
 
 def fix(
@@ -58,173 +47,152 @@ def fix(
     hide_gpus: bool,
     steps: int | None,
     progress: Progress,
+    chosen: str | None = None,
 ) -> Answer:
     acceptance = read_acceptance(Path.cwd())
-    originals = Originals()
     script = [] if program.is_module else [Path(program.name).resolve()]
-    others = [
-        path
-        for path in (*script, *sorted(Path.cwd().glob("*.py"))[:_MOST_NEIGHBOURS])
-        if originals.any_file(path)
-    ]
+    originals = Originals(script)
     with Confinement(program, choice, progress) as confinement:
         environment, overlay = environment_for(program, requirements, choice, progress)
         progress.notice(
             _UNCONFINED if choice.unconfined else _NETWORKED if choice.allow_network else _CONFINED
         )
-        runs = FixRuns(confinement, environment, overlay, "cpu" if hide_gpus else None)
+        runs = FixRuns(confinement, environment, overlay, "cpu" if hide_gpus else None, progress)
         runs.prepare_to_fork([path for path in script if path.is_file()])
-        progress.notice("Looking for in-place writes", "dim")
-        extent = Extent(0, steps or DEFAULT_STEPS, seconds=0 if steps else 2 * SECONDS)
-        traced = runs.run("trace", {}, extent, Meaning(), PATIENCE)
-        findings = traced.mendable
-        acceptance.apply(traced.session)
-        beyond = [each for each in traced.session.findings if each.spoils_values]
-        warned = [f"Warning: {_short(each.place)}: {each.summary}." for each in traced.session.warnings]
-        if beyond:
-            return Answer(
-                "none", _BEYOND.format(_short(beyond[0].place)), traced.session.findings, notes=warned
-            )
-        if not findings:
-            return _without_findings(traced)._replace(notes=warned)
-        if not any(process.runs_alone or process.set_variables for process in traced.processes):
+        progress.notice("Looking for in-place writes, until the script fails or ends", "dim")
+        extent = Extent(
+            least=steps or DEFAULT_STEPS, seconds=0 if steps else 3 * SHORT_SECONDS, needs_a_finding=not steps
+        )
+        traced = runs.run(Plan(tracing=Tracing(), extent=extent), {}, _WHILE_LOOKING, is_reported=not steps)
+        originals.note_settings(traced.files_read)
+        if not any(process.runs_alone for process in traced.processes):
             runs.fork_from_now_on()
-        progress.notice("Making the reference run", "dim")
-        reference = Reference(runs, traced, steps)
-        found = Search(reference, originals.users_file, others, progress).mend(findings)
-        in_library = [
-            each
-            for each in (*findings, *found.mended, found.left)
-            if each and each.write and library_root(Path(each.write.file))
-        ]
-        answer = _judged(found, findings, reference, originals, progress)
-        if in_library and (found.left or found.is_last_resort):
-            progress.notice("Trying patches to the library, without touching it", "dim")
-            upstream = Search(reference, originals.any_file, others, progress).mend(findings)
-            if not upstream.left and not reference.missing and not _plain_run(reference, upstream.patched):
-                answer = answer._replace(library_edits=originals.edits(upstream.patched))
+        return _Job(runs, traced, originals, acceptance, steps, progress).answer(chosen)
+
+
+class _Job:
+    def __init__(
+        self,
+        runs: FixRuns,
+        traced: FixRun,
+        originals: Originals,
+        acceptance: Acceptance,
+        steps: int | None,
+        progress: Progress,
+    ) -> None:
+        self._runs, self._traced, self._originals = runs, traced, originals
+        self._acceptance, self._steps, self._progress = acceptance, steps, progress
+        findings = traced.session.findings
+        self._takes_warnings = all(each.spoils_values and acceptance.accepts(each) for each in findings)
+
+    def answer(self, chosen: str | None) -> Answer:
+        traced, findings = self._traced, self._targets(self._traced)
+        if not findings or (traced.blocked and self._takes_warnings):
+            return reasons.without_findings(traced)
+        # Where starting takes long, a longer run adds little.
+        short = min(max(SHORT_SECONDS, traced.seconds / 3), LONG_SECONDS / 2)
+        for seconds in (short, LONG_SECONDS):
+            self._progress.notice("Making the reference run", "dim")
+            trials = Trials(self._runs, traced, self._steps, seconds)
+            start = Branch(Reference(trials, {}, Meaning()).adopting(findings[0]), findings)
+            branches = search(start, Patching(self._originals, self._targets, self._progress))
+            branch = _pick(branches, chosen)
+            answer = self._checked(branch, is_long=seconds == LONG_SECONDS) if branch else None
+            if not branch or answer:
+                break
+        answer = answer or reasons.without_a_verified_patch(
+            branches, findings, start.reference, self._originals
+        )
+        met = [*findings, *(each for branch in branches for each in (*branch.fixed, *branch.findings))]
+        in_library = [each for each in met if each.write and library_root(Path(each.write.file))]
+        if in_library and all(each.findings or each.is_a_workaround for each in branches):
+            answer = self._with_a_library_patch(answer, start)
+        patched = {each.place for branch in branches for each in branch.fixed}
+        warnings = [each for each in self._unaccepted(traced.session.warnings) if each.place not in patched]
+        notes = [*reasons.of_warnings(warnings), *reasons.releases_that_mend(in_library)]
         return answer._replace(
-            notes=[*answer.notes, *warned, *dict.fromkeys(_releases_that_mend(in_library))]
+            notes=[*answer.notes, *notes], choices=list(map(self._option, _choices(branches)))
         )
 
+    def _targets(self, traced: FixRun) -> list[Finding]:
+        """A spoilt gradient is patched even if it is accepted, or no run could agree with the reference."""
+        session = traced.session
+        of_gradients = [each for each in session.findings if not each.spoils_values]
+        of_values = self._unaccepted([each for each in session.findings if each.spoils_values])
+        warnings = self._unaccepted(session.warnings)[:_MOST_WARNINGS] if self._takes_warnings else []
+        return [*of_gradients, *of_values, *warnings]
 
-def _without_findings(traced: FixRun) -> Answer:
-    if traced.blocked:
+    def _unaccepted(self, findings: Sequence[Finding]) -> list[Finding]:
+        return [each for each in findings if not self._acceptance.accepts(each)]
+
+    def _checked(self, branch: Branch, *, is_long: bool) -> Answer | None:
+        """None if a longer run refutes what the short ones showed."""
+        reference, check = self._final_check(branch, is_long=is_long)
+        if check.difference and not is_long and reference is not branch.reference:
+            self._progress.notice(f"The longer run refuses the patch: {check.difference}", "dim")
+            return None
+        edits = self._originals.edits(branch.patched)
+        if check.difference:
+            return Answer(
+                "none", f"The patch was refused under plain torch: {check.difference}.", branch.fixed
+            )
+        if reference.missing:
+            return Answer("unverified", f"{reference.missing} {reasons.UNCHECKED}", branch.fixed, edits)
+        self._progress.notice("Measuring what the patch costs", "dim")
         return Answer(
-            "none", f"The script could not be checked: {traced.blocked}.", complaints=traced.complaints
+            "unverified" if branch.is_a_workaround else "verified",
+            reasons.compared(reference, check, is_chosen=bool(branch.decisions)),
+            branch.fixed,
+            edits,
+            notes=[*(each.sentence for each in branch.decisions), *reasons.meanings_kept(reference)],
+            cost=_cost(reference, branch),
+            may_be_written=True,
         )
-    if traced.failure:
-        reason = f"The script fails for a reason other than an in-place write: {traced.failure}"
-        return Answer("none", reason, complaints=traced.complaints)
-    if not traced.passes:
-        ending = "was stopped before" if traced.has_stalled else "ended without"
-        return Answer(
-            "none", f"Nothing was checked, since the script {ending} a backward pass.", complaints=""
-        )
-    stopped = any(process.stopped for process in traced.processes)
-    extent = (
-        f"the first {traced.passes:,} backward passes; --steps N looks further"
-        if stopped
-        else f"its {traced.passes:,} backward passes; it was stopped when no more came"
-        if traced.has_stalled
-        else "the whole run"
-    )
-    unseen = f" Not seen: {'; '.join(traced.session.unseen)}." if traced.session.unseen else ""
-    return Answer("clean", f"No in-place write spoils a gradient in {extent}.{unseen}")
+
+    def _final_check(self, branch: Branch, *, is_long: bool) -> tuple[Reference, Check]:
+        reference = branch.reference
+        check = branch.checked_against(reference)
+        goes_on = reference.run.is_stopped and reference.run.seconds < 2 * LONG_SECONDS
+        if goes_on and not (is_long or self._steps or check.difference or reference.missing):
+            self._progress.notice(f"Checking the patch in runs of up to {LONG_SECONDS} seconds", "dim")
+            trials = Trials(self._runs, self._traced, None, LONG_SECONDS)
+            reference = Reference(trials, reference.patched, reference.meaning)
+            check = branch.checked_against(reference)
+        return reference, check
+
+    def _with_a_library_patch(self, answer: Answer, start: Branch) -> Answer:
+        self._progress.notice("Trying patches to the library, without touching it", "dim")
+        patching = Patching(self._originals, self._targets, self._progress, in_libraries=True)
+        if branch := _pick(search(start, patching), None):
+            reference, check = self._final_check(branch, is_long=False)
+            if not check.difference and not reference.missing:
+                return answer._replace(library_edits=self._originals.edits(branch.patched))
+        return answer
+
+    def _option(self, branch: Branch) -> Option:
+        meaning = " ".join(dict.fromkeys(decision.sentence for decision in branch.decisions))
+        return Option(branch.name, meaning, self._originals.edits(branch.patched), branch.is_a_workaround)
 
 
-def _judged(
-    found: Found, findings: Sequence[Finding], reference: Reference, originals: Originals, progress: Progress
-) -> Answer:
-    if found.left:
-        tried = (
-            f"The first that was tried was refused: {found.refusal}."
-            if found.refusal
-            else "None fits that line."
-        )
-        where = found.left.place
-        is_installed = where and library_root(Path(where.file))
-        library = ", in an installed library" if is_installed else ""
-        reason = f"No patch to your files mends the write at {_short(where)}{library}. {tried}"
-        return Answer("none", reason, findings)
-    unverified = Answer("unverified", "", found.mended, originals.edits(found.patched))
-    if reference.missing:
-        return unverified._replace(
-            reason=f"{reference.missing} The patch stops the error, and may change the training."
-        )
-    progress.notice("Running the patched script under plain torch", "dim")
-    if problem := _plain_run(reference, found.patched):
-        return Answer(
-            "none", f"The patch that stops the error was refused under plain torch: {problem}.", findings
-        )
-    if reference.missing:
-        return unverified._replace(reason=reference.missing)
-    progress.notice("Measuring what the patch costs", "dim")
-    notes = list(_meanings(found.mended, reference))
-    return unverified._replace(
-        outcome="verified", reason=_compared(reference), notes=notes, cost=_cost(reference, found.patched)
-    )
+def _choices(branches: Sequence[Branch]) -> list[Branch]:
+    return [branch for branch in branches if branch.decisions and not branch.findings]
 
 
-def _plain_run(reference: Reference, patched: Patched) -> str | None:
-    return reference.disagreement(*reference.side_by_side([("plain", patched)]))
+def _pick(branches: Sequence[Branch], chosen: str | None) -> Branch | None:
+    """The one to check. A patch that needs no choice is taken whatever was chosen."""
+    choices = {branch.name: branch for branch in _choices(branches)}
+    if not choices:
+        return None if branches[0].findings else branches[0]
+    if chosen and chosen not in choices:
+        raise InputError(f"This script has no choice named {chosen}.", f"Choose from: {', '.join(choices)}.")
+    return choices[chosen] if chosen else None
 
 
-def _cost(reference: Reference, patched: Patched) -> Cost | None:
-    if reference.run.has_stalled and reference.run.passes < reference.extent.detail_to:
+def _cost(reference: Reference, branch: Branch) -> Cost | None:
+    if reference.run.has_stalled and reference.run.passes <= reference.trials.fault_at + DEFAULT_STEPS:
         return None  # the wait would be timed too
-    runs = reference.side_by_side([("measure", {}), ("measure", patched)], in_detail_only=True)
-    if any(run.failure or not run.processes for run in runs):
+    runs = [reference.trials.measured(patched, reference.meaning) for patched in ({}, branch.patched)]
+    if any(not run.processes or (run.failure and not reference.fails_alike(run)) for run in runs):
         return None
     faulty, fixed = (run.processes[0] for run in runs)
     return Cost((faulty.peak_bytes, fixed.peak_bytes), (faulty.seconds, fixed.seconds))
-
-
-def _compared(reference: Reference) -> str:
-    process, extent = reference.run.processes[0], reference.extent
-    assert process.record
-    first, last = extent.detail_from + 1, min(extent.detail_to, process.passes)
-    passes = (
-        f"backward passes {first} to {last}"
-        if last > first
-        else f"backward pass {last}"
-        if last
-        else "no backward pass"
-    )
-    text = (
-        f"The patched script agrees with the reference run to {agreement.TOLERANCE:g} in every loss, "
-        f"gradient, parameter, buffer and optimizer state (tensors found: {len(process.record.tensors):,}), "
-        f"over {passes}."
-    )
-    if process.passes > last:
-        text += f" After pass {process.passes:,} their values agree to {agreement.LATE_TOLERANCE:g}."
-    if reference.printed_lines:
-        text += f" They print the same (lines compared: {reference.printed_lines:,})."
-    if reference.run.has_stalled:
-        return f"{text} The script did not end, so the runs were stopped when no more backward passes came."
-    return text + (" The runs were stopped there; --steps N goes further." if process.stopped else "")
-
-
-def _meanings(mended: Sequence[Finding], reference: Reference) -> Iterator[str]:
-    if any(finding.mechanism == "step-before-backward" for finding in mended):
-        yield _STEP_ORDER
-    if reference.meaning.truncates:
-        yield _TRUNCATED
-    yield from (_LEAF[meaning].format(_short(place)) for place, meaning in reference.leaf_writes)
-
-
-def _releases_that_mend(findings: Sequence[Finding]) -> Iterator[str]:
-    matrix = recorded_matrix(load_corpus()) if findings else None
-    for case in matrix.cases if matrix else ():
-        lines = matrix.lines(case, "full") if matrix and case.meta.full.fix_is_a_release else None
-        known = lines and lines.write
-        if known and any(
-            f.write and f.write.file.endswith(known.file) and f.write.source == known.source for f in findings
-        ):
-            old, new = (case.meta.full.requirements(side).pypi for side in ("repro", "fix"))
-            release = ", ".join(pin for pin in new if pin not in old)
-            yield f"{release} mends this line: gradcase show {case.name}"
-
-
-def _short(place: object) -> str:
-    return str(place).removeprefix(f"{Path.cwd()}/")

@@ -39,7 +39,7 @@ def as_text(answer: Answer) -> str:
     parts = list(map(render_finding, answer.findings if answer.outcome == "none" else ()))
     parts += [answer.complaints[-4000:].rstrip()] if answer.complaints else []
     lines = [f"gradcase: {_HEADINGS[answer.outcome]}. {answer.reason}", *answer.notes]
-    if answer.outcome == "verified":
+    if answer.may_be_written:
         lines.append(_cost(answer.cost))
     return "\n\n".join([*parts, "\n".join(lines)])
 
@@ -50,6 +50,15 @@ def as_json(answer: Answer, written: bool) -> dict[str, Any]:
         "outcome": answer.outcome,
         "diff": diff(answer.edits).decode(errors="replace") or None,
         "reason": " ".join([answer.reason, *answer.notes]),
+        "choices": [
+            {
+                "name": each.name,
+                "meaning": each.meaning,
+                "diff": diff(each.edits).decode(errors="replace"),
+                "workaround": each.is_a_workaround,
+            }
+            for each in answer.choices
+        ],
         "cost": cost
         and {name: dict(zip(("before", "after"), pair)) for name, pair in cost._asdict().items()},
         "library_diff": diff(answer.library_edits).decode(errors="replace") or None,
@@ -63,5 +72,5 @@ def _cost(cost: Cost | None) -> str:
     (before, after), (slow, quick) = cost
     memory = f"Peak tensor memory goes from {before:,} to {after:,} bytes"
     if slow < _SHORTEST_TIME:
-        return f"{memory}. The compared steps are too quick to show a change in time."
-    return f"{memory}, and the compared steps from {slow:.2f} to {quick:.2f} s, timed once."
+        return f"{memory}. The first steps are too quick to show a change in time."
+    return f"{memory}, and the first steps from {slow:.2f} to {quick:.2f} s, timed once."

@@ -81,7 +81,7 @@ def _run_json(run: Run) -> dict[str, Any]:
     }
     if not run.verdict:
         return fields
-    numbers, difference, reason, start = run.verdict
+    numbers, difference, reason, start, *_ = run.verdict
     found = {"difference": difference and difference._asdict(), "start": start and start._asdict()}
     return {**fields, "numbers": numbers, **found, "reason": reason}
 

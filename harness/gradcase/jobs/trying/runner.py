@@ -18,11 +18,12 @@ from gradcase.jobs.trying.answer import Run
 from gradcase.jobs.trying.outcomes import judge_run
 from gradcase.jobs.trying.request import Request
 from gradcase.launch.confinement.runs import Confinement, Log
+from gradcase.launch.outputs import numbers_of
 from gradcase.launch.script import Ending
-from gradcase.launch.try_runs import Manner, numbers_of, run_program
+from gradcase.launch.try_runs import Manner, run_program
+from gradcase.wire.numbers import Numbers
 from gradcase.wire.orders import Limits
-from gradcase.wire.try_numbers import Numbers
-from gradcase.wire.try_settings import Handling
+from gradcase.wire.plan import Handling
 
 
 class Runner:

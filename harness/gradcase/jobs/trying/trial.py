@@ -16,16 +16,18 @@ from gradcase.jobs.trying import bisection
 from gradcase.jobs.trying.alike_cases import cases_at
 from gradcase.jobs.trying.answer import Run, Trial, stretches
 from gradcase.jobs.trying.changed_tests import bisect_tests, changed_tests
-from gradcase.jobs.trying.comparing import Comparer
 from gradcase.jobs.trying.outcomes import reconsider
 from gradcase.jobs.trying.request import Request
 from gradcase.jobs.trying.runner import Runner
 from gradcase.launch.confinement.runs import Confinement
+from gradcase.launch.outputs import numbers_of
 from gradcase.launch.smoke import has_api
-from gradcase.launch.try_runs import Manner, numbers_of
-from gradcase.numbers.drift import Verdict
-from gradcase.wire.try_numbers import Numbers
-from gradcase.wire.try_settings import Handling
+from gradcase.launch.try_runs import Manner
+from gradcase.numbers import agreement
+from gradcase.numbers.agreement import Side, Standard
+from gradcase.numbers.drift import HALF_TOLERANCE, TOLERANCE, Verdict
+from gradcase.wire.numbers import Numbers
+from gradcase.wire.plan import Handling
 
 
 def try_program(request: Request, progress: Progress) -> Trial:
@@ -55,8 +57,7 @@ def try_program(request: Request, progress: Progress) -> Trial:
     for torch in runner.runs:
         runner.prune(torch)
     cases = cases_at(boundary, runner.script.source if runner.script else "") if boundary else []
-    alike, comparer = stretches(runs, locks.releases("all")), answers.comparer
-    oldest, tolerance = (comparer.oldest, comparer.tolerance) if comparer else (None, None)
+    alike, oldest, tolerance = stretches(runs, locks.releases("all")), answers.oldest, answers.tolerance
     return Trial(
         runner.script,
         alike,
@@ -76,7 +77,9 @@ class _Answers:
 
     def __init__(self, request: Request, runner: Runner, scratch: Path) -> None:
         self._request, self._runner, self._scratch = request, runner, scratch
-        self.comparer: Comparer | None = None
+        self.oldest: str | None = None
+        self.tolerance: float | None = None
+        self._rerun = functools.cache(self._run_again)
         self._verdicts: dict[str, Verdict] = {}
         self._has_api = functools.cache(self._newest_installed_has)
 
@@ -84,10 +87,11 @@ class _Answers:
         """The first release that is asked for and passes is the one that the others are compared with."""
         run, numbers = self._runner.run(torch), self._runner.numbers.get(torch)
         if self._request.compare and torch not in self._verdicts:
-            if not self.comparer and run.outcome == "ok" and numbers is not None:
-                self.comparer = Comparer(torch, numbers, self._request.tolerance, self._rerun, self._scratch)
+            if not self.oldest and run.outcome == "ok" and numbers is not None:
+                usual = HALF_TOLERANCE if any(each.has_half for each in numbers) else TOLERANCE
+                self.oldest, self.tolerance = torch, self._request.tolerance or usual
             self._verdicts[torch] = self._compare(run, numbers)
-            if not run.tests and not (self.comparer and self.comparer.oldest == torch):
+            if not run.tests and self.oldest != torch:
                 self._runner.prune(torch)
         return next(run for run in self.all() if run.torch == torch)
 
@@ -120,15 +124,21 @@ class _Answers:
     def _compare(self, run: Run, numbers: list[Numbers] | None) -> Verdict:
         if run.outcome != "ok":
             return Verdict("unknown")
-        if numbers is None or not self.comparer:
+        if numbers is None or not self.oldest or not self.tolerance:
             return Verdict(
                 "unknown", reason="the script fails while its numbers are recorded, and passes otherwise"
             )
-        return self.comparer.compare(run.torch, numbers)
+        if run.torch == self.oldest:
+            return Verdict("same", reason=agreement.remark(numbers))
+        new, old = (
+            Side(f"on {torch}", self._runner.numbers[torch], functools.partial(self._rerun, torch))
+            for torch in (run.torch, self.oldest)
+        )
+        return agreement.compare(new, old, Standard(self.tolerance))
 
-    def _rerun(self, torch: str, handling: Handling, weights: Path, spoils_memory: bool) -> list[Numbers]:
+    def _run_again(self, torch: str, handling: Handling) -> list[Numbers]:
         shares = handling.saves or handling.loads
-        manner = Manner(handling=handling, weights=weights if shares else None, spoils_memory=spoils_memory)
+        manner = Manner(handling=handling, weights=self._scratch / "weights" if shares else None)
         purpose = (
             "with equal weights"
             if shares

@@ -54,6 +54,9 @@ class Overlaid(Room):
             zones if "guarded" in steps.values() else {}, booking.is_offline, is_needed=is_automounted
         )
 
+    def _as_named(self, in_a_layer: Path, real: Path) -> str:
+        return str(real)
+
     def _wrapper(self) -> list[str]:
         return self._words
 

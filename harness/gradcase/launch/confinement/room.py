@@ -78,9 +78,25 @@ class Room:
         self._patched = patched
         self._as_laid = self._contents()
 
-    @property
-    def is_untouched(self) -> bool:
-        return self._contents() == self._as_laid
+    def leftovers(self) -> tuple[list[str], list[str]] | None:
+        """What the run made, deepest first, and the user's folders that it wrote in, as it names them.
+
+        None if it has changed or removed anything else, which deleting cannot undo.
+        """
+        contents = self._contents()
+        made, entered = [], []
+        for path, (mode, *_) in sorted(contents.items() - self._as_laid.items(), reverse=True):
+            layer = next((each for each in self._layers if path.is_relative_to(each)), None)
+            real = layer and self._layers[layer] / path.relative_to(layer)
+            if not real or path in self._as_laid:
+                return None
+            if not os.path.lexists(real):
+                made.append(self._as_named(path, real))
+            elif not stat.S_ISDIR(mode) or real.lstat().st_mode != mode or not os.access(real, os.R_OK):
+                return None
+            elif any(real.iterdir()):
+                entered.append(self._as_named(path, real))
+        return None if self._as_laid.keys() - contents.keys() else (made, entered)
 
     def written(self) -> dict[Path, Path]:
         """The files that the run made or changed: where each was meant to be, and where it is."""
@@ -156,6 +172,10 @@ class Room:
 
     def check(self, overlay: Overlay | None) -> None:
         self._inner.check(overlay)
+
+    def _as_named(self, in_a_layer: Path, real: Path) -> str:
+        """By the script."""
+        return self.visible(in_a_layer)
 
     def _wrapper(self) -> list[str]:
         """The program that starts the warden."""

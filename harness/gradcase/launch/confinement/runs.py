@@ -117,7 +117,7 @@ class Confinement(contextlib.ExitStack):
 
     def ending(self, room: Room, end: End, events: list[tuple[str, Any]], log: Log) -> Ending:
         errors = [value for name, value in events if name == "uncaught"]
-        words = "\n".join(error["text"] for error in errors) or log.last_words()
+        words = "\n".join(error["text"] for error in errors) or (log.last_words() if end.status != 0 else "")
         if end.stopped_for == "space" or (end.status and room.booking.is_apart and _NO_SPACE.search(words)):
             raise FullFolder(self.scratch.parent)
         signal = -end.status if end.status and end.status < 0 else None

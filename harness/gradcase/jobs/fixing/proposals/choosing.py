@@ -1,137 +1,255 @@
-"""Which patches to try for a finding, the smallest and most natural first."""
+"""Which patches to try for a finding. Those that may change its meaning come first."""
 
 from __future__ import annotations
 
 import functools
+import re
 from pathlib import Path
-from typing import Callable, Iterator, NamedTuple, Sequence
+from typing import Callable, Iterable, Iterator, NamedTuple, Optional, Sequence
 
 import libcst as cst
 
 from gradcase.base.places import Place
-from gradcase.jobs.fixing.proposals import copies, settings, training, writes
-from gradcase.jobs.fixing.proposals.source import Changes, Source
+from gradcase.jobs.fixing import meanings
+from gradcase.jobs.fixing.proposals import (
+    configuration,
+    copies,
+    detaching,
+    flow,
+    intent,
+    settings,
+    step_order,
+    writes,
+)
+from gradcase.jobs.fixing.proposals.source import Changes, Source, called, inside
 from gradcase.wire.findings import Finding
 
 _REFUSED_VIEWS = ("multi-output-view", "no-grad-view")
+Patch = Callable[..., Iterator[Changes]]
 
 
 class Proposal(NamedTuple):
     path: Path
     content: bytes
-    is_last_resort: bool
+    meaning: str = meanings.AS_WRITTEN
+    """What it stands for if its numbers are not those of the script as written."""
+    is_overruled: bool = False
+    """The program's structure rules that meaning out."""
+    is_for_one_call: bool = False
+    """It may keep the numbers where the same meaning for every caller does not."""
+    needs: Optional[Proposal] = None
+    """It is worth a run only if this one removes the finding."""
+
+
+def is_about_an_update(finding: Finding) -> bool:
+    return finding.mechanism == "step-before-backward" and not finding.spoils_values
 
 
 class Proposer:
     def __init__(
         self, read: Callable[[Path], bytes | None], others: Sequence[Path], carried: Sequence[Sequence[str]]
     ) -> None:
-        """`read` gives a file as patched so far, or None if it must stay. `others` may hold settings."""
+        """`read` gives a file as patched so far. `others` may hold settings."""
         self._read, self._others, self._carried = read, others, carried
 
     def propose(self, finding: Finding, updates_a_leaf: bool, *, can_verify: bool) -> Iterator[Proposal]:
         seen = set()
         for proposal in self._all(finding, updates_a_leaf, can_verify):
-            if proposal[:2] not in seen and proposal.content != self._read(proposal.path):
-                seen.add(proposal[:2])
+            if proposal[:3] not in seen and proposal.content != self._read(proposal.path):
+                seen.add(proposal[:3])
                 yield proposal
 
+    def dead_names(self, finding: Finding) -> set[str]:
+        """The variables that the write's callers hand to it, and never read again."""
+        calls = [each for place in finding.callers for each in self._statements(place)]
+        given = [(source, call, name) for source, call in calls for name in flow.reads(source, call)]
+        return {name for *_, name in given} - {each[2] for each in given if intent.is_read_later(*each)}
+
     def _all(self, finding: Finding, updates_a_leaf: bool, can_verify: bool) -> Iterator[Proposal]:
-        mechanism, write, clues = finding.mechanism, finding.write, finding.clues
-        saved_by = clues.get("saved by")
-        if not can_verify and finding.saved and mechanism in ("saved-output", "saved-input"):
-            # A copy of what is saved cannot change the meaning, as the out-of-place form can.
-            yield from self._at(finding.saved, copies.of_result) if mechanism == "saved-output" else ()
-            yield from self._at(finding.saved, copies.of_operands, self._written(write))
+        mechanism, write = finding.mechanism, finding.write
+        if finding.spoils_values:
+            yield from self._of_values(finding)
+            return
         if updates_a_leaf or (not can_verify and mechanism == "leaf" and finding.parameter):
-            yield from self._at(write, writes.without_grad)
-            yield from self._at(finding.caller, writes.without_grad)
+            yield from () if updates_a_leaf else self._as_a_value(finding)
+            hidden = (*self._at(write, writes.without_grad), *self._at(finding.caller, writes.without_grad))
+            yield from _meaning(meanings.AS_WRITTEN if updates_a_leaf else meanings.LASTING, hidden)
             return
         if mechanism == "recurrent-state":
-            yield from self._at(finding.needed, training.detach_state, self._carried)
+            yield from self._at(finding.needed, detaching.of_state, self._carried)
             return
-        if mechanism == "step-before-backward":
-            for step in (write, finding.caller) if finding.needed else ():
-                yield from self._at(
-                    step, training.step_after_backward, finding.needed and finding.needed.line
-                )
+        if not can_verify:  # a copy of what is saved cannot change the meaning
+            yield from self._of_the_save(finding)
+        if is_about_an_update(finding):
+            yield from self._of_the_update(finding)
         elif mechanism == "ddp-buffer":
             yield from self._anywhere(finding, settings.no_broadcast)
         elif mechanism == "inference-tensor":
             yield from self._anywhere(finding, settings.no_grad_for_inference)
-            yield from self._at(write, writes.out_of_place)
-            yield from self._at(write, writes.copy_first)
+            yield from self._as_a_value(finding)
         else:
             yield from self._of_the_write(finding, can_verify)
-        written = self._written(write)
-        for saved in dict.fromkeys((finding.saved, saved_by)):
-            if mechanism == "saved-output":
-                yield from self._at(saved, copies.of_result)
-            elif mechanism != "step-before-backward" or not finding.parameter:
-                yield from self._at(saved, copies.of_operands, written)
-        if mechanism == "aliasing":
-            yield from self._at(finding.saved, copies.of_result)
-        for proposal in (
-            *self._at(finding.saved, copies.of_everything_saved),
-            *self._at(saved_by, copies.of_everything_saved),
-        ):
-            yield proposal._replace(is_last_resort=True)
+        yield from self._of_the_save(finding)
+        for saved in (finding.saved, finding.clues.get("saved by")):
+            yield from _meaning(meanings.WORKAROUND, self._at(saved, copies.of_everything_saved))
 
     def _of_the_write(self, finding: Finding, can_verify: bool) -> Iterator[Proposal]:
-        write, built = finding.write, finding.clues.get("built")
-        if built:
-            yield from self._in(Path(built.file), settings.inplace_off, built.line)
-            if finding.clues["built by"] != built:
-                yield from self._at(finding.clues["built by"], settings.every_flag_off)
-            yield from self._in(Path(built.file), settings.inplace_off, None)
-        elif write and finding.inside:  # a function's flag, or a layer that was copied from another
-            yield from self._in(Path(write.file), settings.inplace_off, write.line)
-            yield from self._anywhere(finding, settings.inplace_off, None) if finding.module else ()
+        write = finding.write
         if finding.mechanism in _REFUSED_VIEWS:
             yield from self._at(write, writes.by_indexing)
-        for patch in (writes.out_of_place, writes.as_list_and_stack, writes.copy_first):
-            yield from self._at(write, patch)
+        yield from self._as_a_value(finding)
         if finding.mechanism == "leaf":
             yield from self._at(write, writes.under_a_new_name)
         if not can_verify:  # what follows may simply drop the write
             return
         if finding.caller or not finding.saved:  # the write is to an argument, or to what a call returned
-            yield from self._at(finding.caller or write, copies.of_operands, ())
+            yield from self._for_this_call(finding, finding.caller or write)
         if not finding.saved:
             yield from self._at(finding.origin, copies.of_result)
             yield from self._at(write, copies.of_operands, self._written(write))
 
-    def _written(self, write: Place | None) -> list[str]:
-        source = write and self._source(Path(write.file))
-        if not write or not source:
-            return []
+    def _as_a_value(self, finding: Finding) -> Iterator[Proposal]:
+        write = finding.write
+        yield from _meaning(meanings.OUT_OF_PLACE, self._flags_off(finding))
+        yield from self._overruled(finding, self._at(write, writes.out_of_place))
+        yield from self._at(write, writes.as_list_and_stack) if not finding.spoils_values else ()
+        yield from self._overruled(finding, self._at(write, writes.copy_first))
+
+    def _for_this_call(self, finding: Finding, call: Place | None) -> Iterator[Proposal]:
+        proposals = self._overruled(finding, self._at(call, copies.of_operands, ()))
+        return (each._replace(is_for_one_call=True) for each in proposals)
+
+    def _overruled(self, finding: Finding, proposals: Iterable[Proposal]) -> Iterator[Proposal]:
+        is_overruled = any(intent.is_for_others(*each) for each in self._statements(finding.write))
+        return (each._replace(meaning=meanings.OUT_OF_PLACE, is_overruled=is_overruled) for each in proposals)
+
+    def _flags_off(self, finding: Finding) -> Iterator[Proposal]:
+        """Where the flag was set: on the line that built the layer, or else in a configuration."""
+        built = finding.clues.get("built") or (finding.write if finding.inside else None)
+        source = built and self._source(Path(built.file))
+        if not built or not source:
+            return
+        path, flags = Path(built.file), settings.flags_at(source, built.line)
+        is_literal = any(source.code(flag) == "True" for flag in flags)
+        if not is_literal and (flags or finding.module):
+            keys = {name.value for flag in flags for name in inside(flag, cst.Name)[-1:]}
+            keys |= {text.raw_value for flag in flags for text in inside(flag, cst.SimpleString)}
+            layer = re.search(r"([a-z]+)\d*_\(", finding.inside.source if finding.inside else "")
+            for other in dict.fromkeys([*self._others, path.resolve()]):
+                for content in configuration.flags_off(
+                    self._read(other) or b"", keys, layer[1] if layer else ""
+                ):
+                    yield Proposal(other, content)
+        yield from self._in(path, settings.inplace_off, built.line)
+        if finding.clues.get("built by", built) != built:
+            yield from self._at(finding.clues["built by"], settings.every_flag_off)
+        if "built" in finding.clues:
+            yield from self._in(path, settings.inplace_off, None)
+        elif finding.module:  # a layer that was copied from another
+            yield from self._anywhere(finding, settings.inplace_off, None)
+
+    def _of_the_save(self, finding: Finding) -> Iterator[Proposal]:
+        for saved in dict.fromkeys((finding.saved, finding.clues.get("saved by"))):
+            if finding.mechanism == "saved-output":
+                yield from self._at(saved, copies.of_result)
+                yield from self._at(saved, copies.of_inner_results)
+            elif not is_about_an_update(finding) or not finding.parameter:
+                yield from self._at(saved, copies.of_operands, self._written(finding.write))
+        if finding.mechanism == "aliasing":
+            yield from self._at(finding.saved, copies.of_result)
+
+    def _of_the_update(self, finding: Finding) -> Iterator[Proposal]:
+        passes = self._backward_lines(finding)
+        for path, backward, _ in passes:
+            apart = list(self._in(path, step_order.to_own_parameters, backward))
+            for kept_apart in apart[-1:] or (None,):
+                for each in self._in(path, detaching.of_an_input, backward, False):
+                    yield each._replace(meaning=meanings.DETACHED, needs=kept_apart)
+            yield from _meaning(
+                meanings.OWN_PARAMETERS, self._in(path, step_order.to_own_parameters, backward)
+            )
+        for path, backward, update in passes:
+            if (source := self._source(path)) and step_order.is_its_own_update(source, backward, update):
+                yield from _meaning(meanings.CUT, self._in(path, detaching.of_an_input, backward, True))
+        for name, patch in (
+            (meanings.NEW_WEIGHTS, step_order.forward_again),
+            (meanings.STEP_LAST, step_order.update_last),
+            (meanings.OLD_WEIGHTS, step_order.backward_first),
+        ):
+            for path, backward, update in passes:
+                yield from _meaning(name, self._in(path, patch, backward, update))
+
+    def _backward_lines(
+        self, finding: Finding
+    ) -> list[tuple[Path, cst.SimpleStatementLine, cst.SimpleStatementLine | None]]:
+        """The line that runs the failing pass and that of the update, in one function if they share one."""
+        needed = finding.needed
+        helpers = [flow.scope_of(*each) for each in self._statements(needed)]
+        names = {each.name.value for each in helpers if isinstance(each, cst.FunctionDef)}
+        for place in dict.fromkeys(filter(None, (finding.write, finding.caller, *finding.callers))):
+            for source, statement in self._statements(place):
+                scope, update = flow.scope_of(source, statement), source.whole_line(statement)
+                own = [
+                    each
+                    for each in inside(scope, cst.SimpleStatementLine)
+                    if flow.scope_of(source, each) is scope
+                ]
+                if scope in helpers:
+                    lines = [line for line in own if needed and source.covers(line, needed.line)]
+                else:
+                    lines = [line for line in own if names & set(map(called, inside(line, cst.Call)))]
+                later = [line for line in lines if source.line_of(line) > place.line]
+                repeated = [line for line in lines if flow.loops_around(source, line)]
+                if lines := (later or repeated)[:2]:
+                    return [(Path(place.file), line, update) for line in lines]
         return [
-            source.code(each)
-            for line in source.statements_at(write.line)
-            for each in writes.written_tensors(source, line)
+            (Path(needed.file), whole, None)
+            for source, statement in self._statements(needed)
+            if needed and (whole := source.whole_line(statement))
         ]
 
-    def _at(
-        self, place: Place | None, patch: Callable[..., Iterator[Changes]], *details: object
-    ) -> Iterator[Proposal]:
-        if place and (source := self._source(Path(place.file))):
-            for statement in source.statements_at(place.line):
-                yield from self._in(Path(place.file), patch, statement, *details)
+    def _of_values(self, finding: Finding) -> Iterator[Proposal]:
+        """No run shows what was meant, so each of these is a choice."""
+        write = finding.write
+        if finding.mechanism == "lost-write":
+            kept = (*self._at(write, writes.keeping_the_result), *self._at(write, writes.out_of_place))
+            yield from _meaning(meanings.KEPT_WRITE, kept)
+            return
+        yield from self._as_a_value(finding)
+        if finding.mechanism == "overlapping-memory":
+            yield from _meaning(meanings.OUT_OF_PLACE, self._at(write, copies.of_the_source))
+        if finding.saved:
+            yield from _meaning(meanings.KEPT_COPY, self._at(finding.saved, copies.of_what_is_kept))
+        elif finding.caller:
+            yield from self._for_this_call(finding, finding.caller)
 
-    def _anywhere(
-        self, finding: Finding, patch: Callable[..., Iterator[Changes]], *details: object
-    ) -> Iterator[Proposal]:
+    def _written(self, write: Place | None) -> list[str]:
+        return [
+            source.code(each)
+            for source, statement in self._statements(write)
+            for each in writes.written_tensors(source, statement)
+        ]
+
+    def _statements(self, place: Place | None) -> list[tuple[Source, cst.BaseSmallStatement]]:
+        source = place and self._source(Path(place.file))
+        return [(source, each) for each in source.statements_at(place.line)] if place and source else []
+
+    def _at(self, place: Place | None, patch: Patch, *details: object) -> Iterator[Proposal]:
+        for _, statement in self._statements(place):
+            assert place
+            yield from self._in(Path(place.file), patch, statement, *details)
+
+    def _anywhere(self, finding: Finding, patch: Patch, *details: object) -> Iterator[Proposal]:
         places = (finding.origin, finding.write, finding.caller, finding.saved, finding.needed)
-        for path in dict.fromkeys([*(Path(place.file) for place in places if place), *self._others]):
+        code = (path for path in self._others if path.suffix == ".py")
+        for path in dict.fromkeys([*(Path(place.file) for place in places if place), *code]):
             yield from self._in(path, patch, *details)
 
-    def _in(
-        self, path: Path, patch: Callable[..., Iterator[Changes]], *details: object
-    ) -> Iterator[Proposal]:
+    def _in(self, path: Path, patch: Patch, *details: object) -> Iterator[Proposal]:
         if source := self._source(path):
             try:
                 for changes in patch(source, *details):
-                    yield Proposal(path.resolve(), source.edited(changes), is_last_resort=False)
+                    yield Proposal(path.resolve(), source.edited(changes))
             except (cst.ParserSyntaxError, cst.CSTValidationError):  # the patch does not fit this line's form
                 return
 
@@ -140,7 +258,11 @@ class Proposer:
         return None if content is None else _parsed(content)
 
 
-@functools.lru_cache(maxsize=16)
+def _meaning(name: str, proposals: Iterable[Proposal]) -> Iterator[Proposal]:
+    return (each._replace(meaning=name) for each in proposals)
+
+
+@functools.lru_cache(maxsize=64)
 def _parsed(content: bytes) -> Source | None:
     try:
         return Source(content)

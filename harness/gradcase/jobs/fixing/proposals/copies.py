@@ -1,4 +1,4 @@
-"""Patches that leave the write alone, and keep it from what autograd saved."""
+"""Patches that leave the write alone, and keep it from what autograd saved or the program kept."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from gradcase.jobs.fixing.proposals.source import Changes, Source, cloned, insid
 
 _MOST_OPERANDS = 4
 _NO_TENSORS = {"torch", "F", "nn", "np", "math", "self", "functional", "True", "False", "None"}
+_HOLDERS = (cst.Name, cst.Attribute, cst.Subscript, cst.Call)
 _FACTS = {"shape", "device", "dtype", "ndim"}
 
 
@@ -18,6 +19,49 @@ def of_result(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Cha
     value = getattr(statement, "value", None)
     if isinstance(statement, (cst.Assign, cst.Return)) and isinstance(value, (cst.Call, cst.BinaryOperation)):
         yield {value: cloned(value)}
+
+
+def of_inner_results(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
+    """For a result that is handed on within the statement, as in `shift(layer(x).relu())`."""
+    for argument in inside(statement, cst.Arg)[:_MOST_OPERANDS]:
+        if isinstance(argument.value, cst.Call) and not argument.star:
+            yield {argument.value: cloned(argument.value)}
+
+
+def of_the_source(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
+    """What is written, where it overlaps the place that it is written to."""
+    value = getattr(statement, "value", None)
+    if isinstance(statement, cst.Expr) and isinstance(value, cst.Call):
+        yield from ({each.value: cloned(each.value)} for each in value.args[:_MOST_OPERANDS])
+    elif isinstance(value, cst.Tuple):
+        yield {each.value: cloned(each.value) for each in value.elements}
+    elif value:
+        yield {value: cloned(value)}
+
+
+def of_what_is_kept(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
+    """The line does not say whether that is a tensor, an array or a state, so each kind of copy is tried."""
+    value = getattr(statement, "value", None)
+    if not isinstance(value, cst.BaseExpression):
+        return
+    parts = [each.value for each in (*inside(value, cst.DictElement), *inside(value, cst.Element))]
+    parts += [each.value for each in inside(value, cst.DictComp)] + [
+        each.elt for each in inside(value, cst.ListComp)
+    ]
+    given = [each.value for each in value.args if not each.star] if isinstance(value, cst.Call) else []
+    wholes = [*given, value] if isinstance(statement, cst.Expr) else [value, *given]
+    kept = [
+        each
+        for each in (*parts, *wholes)
+        if isinstance(each, _HOLDERS) and source.code(each) not in _NO_TENSORS
+    ]
+    for each in kept[:_MOST_OPERANDS]:
+        code = source.code(each)
+        forms = [f"{code}.clone()", f"{code}.copy()", f"copy.deepcopy({code})"]
+        known = (
+            forms[2:] if code.endswith("state_dict()") else forms[1:2] if code.endswith("numpy()") else forms
+        )
+        yield from ({each: source.expression(form)} for form in known)
 
 
 def of_operands(
@@ -37,7 +81,7 @@ def of_operands(
 
 
 def of_everything_saved(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
-    """The last resort, for tensors that the line does not name, such as a layer's weights."""
+    """A workaround, for tensors that the line does not name, such as a layer's weights."""
     if line := source.whole_line(statement):
         hooks = "torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().clone(), lambda t: t)"
         yield {line: source.within(line, hooks)}

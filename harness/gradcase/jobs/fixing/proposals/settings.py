@@ -11,14 +11,18 @@ from gradcase.jobs.fixing.proposals.source import Changes, Source, called, insid
 _FLAGGED = ("ReLU", "LU", "Dropout", "Hard", "Threshold", "Mish", "relu", "dropout")
 
 
-def inplace_off(source: Source, line: int | None) -> Iterator[Changes]:
-    """At that line or, where it is not known, anywhere in the file."""
-    flags = [
+def flags_at(source: Source, line: int | None) -> list[cst.BaseExpression]:
+    return [
         argument.value
         for call in inside(source.module, cst.Call)
         for argument in call.args
         if (line is None or source.covers(call, line)) and _is_the_flag(source, call, argument)
     ]
+
+
+def inplace_off(source: Source, line: int | None) -> Iterator[Changes]:
+    """At that line or, where it is not known, anywhere in the file."""
+    flags = flags_at(source, line)
     on_the_line = [flag for flag in flags if source.line_of(flag) == line] or flags
     for chosen in (*([flag] for flag in on_the_line[::-1][:4]), flags) if flags else ():
         yield dict.fromkeys(chosen, cst.Name("False"))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from typing import Iterator, Mapping, Sequence, TypeVar, Union
+import re
+from typing import Any, Iterator, Mapping, Sequence, TypeVar, Union
 
 import libcst as cst
 from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider
 
 Node = TypeVar("Node", bound=cst.CSTNode)
-Changes = Mapping[cst.CSTNode, Union[cst.CSTNode, Sequence[cst.BaseStatement]]]
+Changes = Mapping[Any, Union[cst.CSTNode, Sequence[cst.BaseStatement]]]
+_IMPORTED = {"torch": "torch.", "copy": "copy.deepcopy("}
 ATOMS = (cst.Name, cst.Attribute, cst.Subscript, cst.Call, cst.BaseNumber)
 
 
@@ -54,11 +56,11 @@ class Source:
         return body[body.index(statement) + 1 :] if statement in body else []  # type: ignore[arg-type]
 
     def expression(self, code: str) -> cst.BaseExpression:
-        return cst.parse_expression(code, self.module.config_for_parsing)
+        return cst.parse_expression(self._in_its_words(code), self.module.config_for_parsing)
 
     def statement(self, code: str) -> cst.BaseStatement:
         newline = self.module.default_newline
-        code = code.replace("\n", newline).replace("\t", self.module.default_indent)
+        code = self._in_its_words(code).replace("\n", newline).replace("\t", self.module.default_indent)
         return cst.parse_statement(code + newline, self.module.config_for_parsing)
 
     def before(self, line: cst.SimpleStatementLine | cst.For, code: str) -> list[cst.BaseStatement]:
@@ -74,17 +76,26 @@ class Source:
 
     def edited(self, changes: Changes) -> bytes:
         module = changed(self.module, changes)
-        if not self._binds_torch() and module.code.count("torch.") > self.module.code.count("torch."):
-            body = list(module.body)
-            first = next((at for at, line in enumerate(body) if _is_plain_import(line)), 0)
-            module = module.with_changes(body=[*body[:first], self.statement("import torch"), *body[first:]])
+        for name, use in _IMPORTED.items():
+            if not self._imports(name) and module.code.count(use) > self.module.code.count(use):
+                body = list(module.body)
+                first = next((at for at, line in enumerate(body) if _is_plain_import(line)), 0)
+                module = module.with_changes(
+                    body=[*body[:first], self.statement(f"import {name}"), *body[first:]]
+                )
         return module.bytes
 
-    def _binds_torch(self) -> bool:
+    def _in_its_words(self, code: str) -> str:
+        """For a file with `import torch as th`."""
+        aliases = (alias for each in inside(self.module, cst.Import) for alias in each.names)
+        alias = next((each.evaluated_alias for each in aliases if each.evaluated_name == "torch"), None)
+        return re.sub(r"(?<![\w.])torch\.", f"{alias}.", code) if alias else code
+
+    def _imports(self, name: str) -> bool:
         aliases = (
             alias for each in inside(self.module, cst.Import) for alias in each.names if not alias.asname
         )
-        return any(alias.evaluated_name.partition(".")[0] == "torch" for alias in aliases)
+        return any(alias.evaluated_name.partition(".")[0] == name for alias in aliases)
 
 
 def _is_plain_import(line: cst.CSTNode) -> bool:

@@ -49,6 +49,17 @@ def out_of_place(source: Source, statement: cst.BaseSmallStatement) -> Iterator[
             yield {statement: pure}
 
 
+def keeping_the_result(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
+    """For `x.clamp(0, 1)` by itself, which changes nothing."""
+    call = statement.value if isinstance(statement, cst.Expr) else None
+    if isinstance(call, cst.Call) and isinstance(call.func, cst.Attribute) and not called(call).endswith("_"):
+        yield {call.func.attr: cst.Name(f"{called(call)}_")}
+        is_a_function = source.code(call.func.value) in _FUNCTION_HOMES
+        for target in [each.value for each in call.args[:1]] if is_a_function else [call.func.value]:
+            if isinstance(target, (cst.Name, cst.Attribute, cst.Subscript)):
+                yield {statement: _assignment(statement, target, call)}
+
+
 def copy_first(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
     if line := source.whole_line(statement):
         for tensor in map(source.code, written_tensors(source, statement)):

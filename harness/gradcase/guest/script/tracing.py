@@ -1,4 +1,4 @@
-"""The instrument of `gradcase explain`: the tracer, attached to a whole script."""
+"""The tracer, attached to a whole script."""
 
 from __future__ import annotations
 
@@ -8,19 +8,38 @@ import functools
 import os
 import sys
 from types import TracebackType
-from typing import Any
+from typing import Any, Sequence
 
 import gradcase.guest.torch_api.python  # noqa: F401 (it notes the starting directory)
 from gradcase.guest.after_import import after_import
 from gradcase.wire.findings import Finding
 from gradcase.wire.journal import Journal
+from gradcase.wire.plan import Tracing
 from gradcase.wire.session import Session
 
+_SETTINGS = (".json", ".json5", ".jsonnet", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin", ".py")
 
-def start(journal: Journal, content_checks: bool, steps: int | None) -> None:
-    after_import(
-        "torch", functools.partial(_attach, journal, _JournalSession(journal, steps), content_checks)
-    )
+
+def start(journal: Journal, tracing: Tracing) -> Session:
+    session = _JournalSession(journal, tracing.steps)
+    after_import("torch", functools.partial(_attach, journal, session, tracing.content_checks))
+    return session
+
+
+def report_settings_files(journal: Journal, project: Sequence[str]) -> None:
+    """Those of the project's that the script reads, since one of them may hold the flag to patch."""
+    folders, seen = tuple(os.path.join(folder, "") for folder in project), set()
+
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("open", "exec"):
+            file = arguments[0] if event == "open" else getattr(arguments[0], "co_filename", None)
+            name = os.fspath(file) if isinstance(file, (str, os.PathLike)) else ""
+            if isinstance(name, str) and name.lower().endswith(_SETTINGS) and name not in seen:
+                seen.add(name)
+                if (path := os.path.abspath(name)).startswith(folders):
+                    journal.write("read", path)
+
+    sys.addaudithook(on_event)
 
 
 class _JournalSession(Session):

@@ -1,9 +1,11 @@
-"""Records a run for `--compare`: its timeline, the layers of its first step and its random generator."""
+"""Records a run: its timeline, the numbers that it gives out, its first step's layers and its generator."""
 
 from __future__ import annotations
 
 import functools
 import os
+import pickle
+import sys
 from typing import Any, Callable, Sequence
 
 import torch
@@ -11,6 +13,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 
 from gradcase.base.places import Place
 from gradcase.guest.observe.frames import Owner, owner_of
+from gradcase.guest.record import dropout
 from gradcase.guest.record.recorder import unseen
 from gradcase.guest.record.sketch import sketch
 from gradcase.guest.script import weights
@@ -18,17 +21,19 @@ from gradcase.guest.script.passes import Part
 from gradcase.guest.script.timeline import Timeline
 from gradcase.guest.torch_api import compiling, memory, modules, python
 from gradcase.guest.torch_api.patches import Patches
-from gradcase.wire.record import Sketch
-from gradcase.wire.try_settings import Handling, Layer
+from gradcase.wire.plan import Handling
+from gradcase.wire.record import Layer, Sketch
 
-_READINGS = ("item", "tolist", "numpy", "__repr__", "__format__", "__float__", "__int__")
+_READINGS = ("item", "tolist", "numpy", "__array__", "__repr__", "__format__", "__float__", "__int__")
+_FORMATTERS = ("logging", "pprint", "numpy")  # which read on behalf of their caller
 _MOST_LAYERS, _MOST_MODELS = 2000, 100
 
 
-class Watching(Part):
+class Recording(Part):
     def __init__(self, patches: Patches, handling: Handling, folder: str) -> None:
         self._handling, self._shared = handling, weights.SharedWeights(folder)
-        self._timeline = Timeline(self._after_pass)
+        self._timeline = Timeline(self._after_pass, handling.patched_at)
+        self.slots = self._timeline.slots
         self._timeline.install(patches)
         self._done = self._models = 0
         self._met: set[int] = set()
@@ -37,13 +42,22 @@ class Watching(Part):
         self._layers: list[Layer] = []
         self._draws: list[float] = []
         self._has_half = False
-        self._hooks = [
-            register_module_forward_pre_hook(self._enter),
-            register_module_forward_hook(self._leave),
-        ]
+        self._hooks = []
+        if handling.patched_at is None or handling.nudge:
+            self._hooks = [
+                register_module_forward_pre_hook(self._enter),
+                register_module_forward_hook(self._leave),
+            ]
+        if handling.patched_at is not None:
+            dropout.share_masks(patches)
         for name in _READINGS:
             patches.replace(torch.Tensor, name, self._reading(getattr(torch.Tensor, name)))
         patches.replace(torch, "save", self._reading(torch.save))
+        for name in ("dump", "dumps"):  # built-ins, which do not become methods when a class holds them
+            patches.replace(pickle, name, functools.partial(self._reading(getattr(pickle, name))))
+        if numpy := sys.modules.get("numpy"):  # which torch has imported, if it is installed
+            for name in ("save", "savez", "savez_compressed"):
+                patches.replace(numpy, name, self._reading(getattr(numpy, name), is_file_first=True))
         build = torch.optim.Optimizer.__init__
 
         @functools.wraps(build)
@@ -67,6 +81,7 @@ class Watching(Part):
         return {
             "record": self._timeline.record(),
             "detailed_steps": self._timeline.detailed_steps,
+            "unread": list(self._timeline.unread),
             "layers": self._layers,
             "draws": [*self._draws, _next_draw()],
             "has_half": self._has_half,
@@ -125,14 +140,20 @@ class Watching(Part):
             each.dtype in (torch.half, torch.bfloat16) for each in memory.tensors_in(values)
         )
 
-    def _reading(self, original: Callable[..., Any]) -> Callable[..., Any]:
+    def _reading(self, original: Callable[..., Any], *, is_file_first: bool = False) -> Callable[..., Any]:
+        """A library's readings count for a patch, whose runs all have the same version of it."""
+        readers = Owner.USER if self._handling.patched_at is None else Owner.LIBRARY
+
         @functools.wraps(original)
         def read(*args: Any, **kwargs: Any) -> Any:
             if args and not compiling.is_compiling():
                 caller = python.frame(1)
+                while caller.f_back and caller.f_globals.get("__name__", "").startswith(_FORMATTERS):
+                    caller = caller.f_back
                 file = caller.f_code.co_filename
-                if owner_of(file) is Owner.USER and not torch.jit.is_tracing():
-                    self._timeline.note_reading(f"{os.path.basename(file)}:{caller.f_lineno}", args[0])
+                if owner_of(file) >= readers and not torch.jit.is_tracing():
+                    given = [*args[1:], *kwargs.values()] if is_file_first else args[0]
+                    self._timeline.note_reading(f"{os.path.basename(file)}:{caller.f_lineno}", given)
             return original(*args, **kwargs)
 
         return read

@@ -1,4 +1,4 @@
-"""The parts that a run can play: recording its numbers, or measuring its cost."""
+"""Runs in which torch refuses no write: the reference run, and the one that measures a script's cost."""
 
 from __future__ import annotations
 
@@ -8,50 +8,32 @@ import time
 from typing import Any, Sequence
 
 from gradcase.base.places import Place
-from gradcase.guest.record import dropout, reference_run
+from gradcase.guest.record import reference_run
 from gradcase.guest.record.leaf_writes import LeafWrites
-from gradcase.guest.record.recorder import Recorder
-from gradcase.guest.record.slots import Slots, callers_frames, script_variables
+from gradcase.guest.record.slots import Slots, callers_frames
 from gradcase.guest.record.truncation import Truncation
 from gradcase.guest.script.passes import Part
 from gradcase.guest.torch_api import allocations
 from gradcase.guest.torch_api.patches import Patches
-from gradcase.wire.fix_settings import Extent, Meaning
+from gradcase.wire.plan import Meaning
 
 
-class Recording(Part):
-    def __init__(self, patches: Patches, extent: Extent, meaning: Meaning | None) -> None:
-        """With a `meaning`, this is a reference run."""
-        self._extent = extent
-        self._recorder = recorder = Recorder(script_variables)
-        recorder.slots.have_begun, recorder.slots.rebinds_leaves = True, False
-        recorder.is_quiet = extent.detail_from > 0
-        self._leaves = LeafWrites(recorder.slots, bool(meaning and meaning.initialises))
-        self._truncation = Truncation() if meaning and meaning.truncates else None
-        dropout.share_masks(patches)
-        recorder.install(patches)
-        if meaning:
-            reference_run.install(patches, recorder.note_saved)
-            self._leaves.install(patches)
+class AsWritten(Part):
+    def __init__(self, patches: Patches, meaning: Meaning, slots: Slots) -> None:
+        self._leaves = LeafWrites(slots, meaning.initialises)
+        self._truncation = Truncation() if meaning.truncates else None
+        reference_run.install(patches, lambda tensor: None)
+        self._leaves.install(patches)
 
     def before_pass(self, done: int, roots: Sequence[Any], line: Place) -> None:
-        self._leaves.before_pass()
-        self._recorder.step = done + 1
-        if done == self._extent.detail_from:
-            self._recorder.is_quiet = False
+        self._leaves.before_pass(roots)
         if self._truncation:
             frames = callers_frames()
             self._truncation.before_pass(roots, line, dict(frames[-1].f_locals) if frames else {})
 
-    def end_detail(self) -> None:
-        self._recorder.mark()
-        self._recorder.is_quiet = True
-
     def report(self) -> dict[str, Any]:
-        self._leaves.before_pass()
-        self._recorder.mark()
+        self._leaves.before_pass(())
         return {
-            "record": self._recorder.record(),
             "leaf_writes": [
                 (dataclasses.asdict(place), meaning) for place, meaning in self._leaves.meanings.items()
             ],
@@ -72,7 +54,7 @@ class Measuring(Part):
         allocations.start()
 
     def before_pass(self, done: int, roots: Sequence[Any], line: Place) -> None:
-        self._leaves.before_pass()
+        self._leaves.before_pass(roots)
         self._on_saved(None)
 
     def report(self) -> dict[str, Any]:
