@@ -23,7 +23,8 @@ from torch import nn
 class Block(nn.Module):
     def __init__(self, width):
         super().__init__()
-        self.inner = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width), nn.ReLU())
+        up, down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.inner = nn.Sequential(up, nn.GELU(), down, nn.ReLU())
 
     def forward(self, x):
         y = self.inner(x)
@@ -77,10 +78,9 @@ def main() -> None:
         command = [sys.executable, "-m", "gradcase", "fix", "--json", "--torch", options.torch, "train.py"]
         fixing = measure(command, folder, None)
     print(f"outcome: {json.loads(fixing[2])['outcome']}")
-    print(f"CPU time: {fixing[0]:.0f} s against {plain[0]:.0f} s, {fixing[0] / plain[0]:.1f} times")
-    print(
-        f"peak memory: {fixing[1] / 1e9:.1f} GB against {plain[1] / 1e9:.1f} GB, {fixing[1] / plain[1]:.1f} times"
-    )
+    for label, at, scale, unit in (("CPU time", 0, 1, "s"), ("peak memory", 1, 1e9, "GB")):
+        ours, theirs = fixing[:2][at] / scale, plain[:2][at] / scale
+        print(f"{label}: {ours:.1f} {unit} against {theirs:.1f} {unit}, {ours / theirs:.1f} times")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import re
 import sys
 from typing import Any, Callable
 
@@ -15,6 +16,9 @@ from gradcase.wire.plan import WEIGHTS, Plan
 from gradcase.wire.session import Session
 
 _HAS_STARTED = "GRADCASE_STARTED"
+_READ_AT_IMPORT = re.compile(
+    "TORCH|CUDA|CUDNN|CUBLAS|NCCL|HIP|ROC|OMP_|KMP_|MKL|BLAS|DNN|ATEN|TRITON|THREADS|NPY"
+)
 for_tests: list[Any] = []  # the arguments of the plugin, which pytest imports later
 
 
@@ -38,7 +42,7 @@ def _start(journal: Journal, plan: Plan) -> None:
             tracing.report_settings_files(journal, where.project)
     session = tracing.start(journal, plan.tracing) if plan.tracing else None
     if where and plan.extent:
-        environment = dict(os.environ)
+        settings = _torchs_settings()
         changed: list[bool] = []
 
         def report(fields: dict[str, Any]) -> None:
@@ -47,8 +51,12 @@ def _start(journal: Journal, plan: Plan) -> None:
         after_import(
             "torch",
             lambda _: _follow_passes(journal, plan, where, session, report),
-            before=lambda: changed.append(environment != dict(os.environ)),
+            before=lambda: changed.append(settings != _torchs_settings()),
         )
+
+
+def _torchs_settings() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if _READ_AT_IMPORT.search(name)}
 
 
 def _end_at_once_after_an_error() -> None:

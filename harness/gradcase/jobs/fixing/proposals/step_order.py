@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from typing import Iterator, Sequence
 
 import libcst as cst
@@ -41,8 +42,9 @@ def forward_again(source: Source, backward: Line, update: Line | None) -> Iterat
     fresh = block[block.index(updates[-1]) + 1 :] if updates else block
     stale = [line for line in leading if line not in fresh]
     anchor = next((line for line in fresh if line in leading or _is_a_reset(line)), backward)
-    starts = [at for at, line in enumerate(stale) if inside(line, cst.Call)][::-1][:_MOST_STARTS]
-    for at in starts:
+    starts = [at for at, line in enumerate(stale) if inside(line, cst.Call)][::-1]
+    starts.sort(key=lambda at: not _may_call_a_network(source, stale[at], leading))
+    for at in starts[:_MOST_STARTS]:
         for chosen in (_with_dependents(source, stale[at:]), stale[at:]):
             staying: list[cst.BaseStatement] = []
             for line in reversed(chosen):
@@ -165,6 +167,15 @@ def _with_keywords(source: Source, line: Line, **values: str) -> Line:
     kept = [each for each in call.args if not (each.keyword and each.keyword.value in values)]
     added = [keyword(name, source.expression(code)) for name, code in values.items()]
     return changed(line, {call: with_arguments(call, [*kept, *added])})
+
+
+def _may_call_a_network(
+    source: Source, line: cst.BaseStatement, leading: Sequence[cst.BaseStatement]
+) -> bool:
+    """Not only torch's functions, and the methods of the values that lead to the loss."""
+    known = {"torch", "F", *(name for each in leading for name in flow.binds(source, each))}
+    callees = (source.code(call.func) for call in inside(line, cst.Call))
+    return any((root := re.match(r"\w+", callee)) and root[0] not in known for callee in callees)
 
 
 def _with_dependents(source: Source, lines: Sequence[cst.BaseStatement]) -> list[cst.BaseStatement]:

@@ -6,6 +6,7 @@ from typing import Iterator
 
 import libcst as cst
 
+from gradcase.jobs.fixing.proposals import flow
 from gradcase.jobs.fixing.proposals.source import (
     ATOMS,
     Changes,
@@ -67,8 +68,17 @@ def copy_first(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Ch
 
 
 def without_grad(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
-    if line := source.whole_line(statement):
-        yield {line: source.within(line, "torch.no_grad()")}
+    """It joins such a block on the line above."""
+    if not (line := source.whole_line(statement)):
+        return
+    for above in flow.preceding(source, line)[-1:]:
+        if not isinstance(above, cst.With) or source.parent(above) is not source.parent(line):
+            continue
+        if isinstance(above.body, cst.IndentedBlock) and source.code(above.items[0].item).endswith(
+            "no_grad()"
+        ):
+            yield {line: [], above.body: above.body.with_changes(body=[*above.body.body, line])}
+    yield {line: source.within(line, "torch.no_grad()")}
 
 
 def under_a_new_name(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
