@@ -84,11 +84,21 @@ def explain(program: Program) -> str:
 
 def fix(program: Program) -> str:
     words = ["--json", "--torch", program.torch, program.path.name]
-    outcome = gradcase("fix", "--write", *words, cwd=program.path.parent)["outcome"]
-    if outcome != "verified":
-        return str(outcome)
-    (cell,) = gradcase("run", *words, cwd=program.path.parent)["cells"]
-    return "verified, and proven" if cell["fix"] == "ok" else "verified, and not proven"
+    folder, faulty = program.path.parent, program.path.read_bytes()
+    answer = gradcase("fix", *words, cwd=folder)
+
+    def is_proven(diff: str) -> bool:
+        program.path.write_bytes(faulty)
+        subprocess.run(["git", "apply"], input=diff.encode(), cwd=folder, check=True)
+        return bool(gradcase("run", *words, cwd=folder)["cells"][0]["fix"] == "ok")
+
+    if answer["outcome"] == "verified":
+        return "verified, and proven" if is_proven(answer["diff"]) else "verified, and not proven"
+    if any(each["library"] for each in answer["choices"]) or answer["library_diff"]:
+        return "a patch or choices for the library"
+    if choices := [each["diff"] for each in answer["choices"] if not each["workaround"]]:
+        return "choices, and one is proven" if any(map(is_proven, choices)) else "choices, and none is proven"
+    return "only a workaround" if answer["choices"] else str(answer["outcome"])
 
 
 TOOLS = {"anomaly": anomaly_mode, "explain": explain, "fix": fix}  # `fix` rewrites the script, so it is last

@@ -147,3 +147,18 @@ def test_a_misspelt_choice_is_refused_before_any_run(tmp_path):
     finished = gradcase("fix", "--choose", "Out_of_plaec", "train.py", cwd=tmp_path)
     assert finished.returncode == 2
     assert "Did you mean out-of-place?" in finished.stderr
+
+
+def test_an_error_after_many_seconds_is_waited_for(tmp_path):
+    source = """\
+import time, torch
+x = torch.randn(3, requires_grad=True)
+for step in range(8):
+    x.exp().sum().backward()
+time.sleep(7)
+x.exp().sum().backward()
+raise ValueError("late")
+"""
+    status, answer = fix(tmp_path, source=source)
+    assert (status, answer["outcome"]) == (4, "none")
+    assert answer["reason"].endswith("ValueError: late.")

@@ -11,7 +11,7 @@ from gradcase.numbers.gaps import TEXT, Gap, Key, first_nan, line_up
 from gradcase.numbers.texts import column_of, line_up_texts
 from gradcase.wire.numbers import Numbers
 from gradcase.wire.plan import Handling
-from gradcase.wire.record import COMPUTED, GRADIENT, HELD, LOSS, RESULT, START, Difference
+from gradcase.wire.record import GRADIENT, HELD, LOSS, RESULT, START, Difference
 
 _REPEAT = Handling(is_repeat=True)
 
@@ -126,9 +126,8 @@ class _Processes:
                 f"a second run {side.name} has {second.passes} backward passes, not {first.passes}"
             )
         gaps = self._gaps(second, first)
-        onset = next((gap for gap in gaps if gap.is_of_training and gap.distance), None)
-        is_rounding = bool(onset and onset.share <= self._standard.tolerance)
         wide = drift.beyond(gaps, self._standard.tolerance)
+        is_rounding = drift.parts_by_rounding(gaps, self._standard.tolerance)
         return [
             (side, gap)
             for gap in (*wide, *filter(_is_text, gaps))
@@ -185,10 +184,6 @@ class _Processes:
             subject = "some text, such as a time," if _is_text(gap) else gap.difference.subject
             return verdict._replace(reason=f"{subject} does not repeat, and is left out")
         return verdict
-
-
-def is_unapplied(gap: Gap) -> bool:
-    return gap.key.what == GRADIENT and gap.key.moment == COMPUTED
 
 
 def _is_text(gap: Gap) -> bool:

@@ -43,6 +43,13 @@ def beyond(gaps: Sequence[Gap], tolerance: float) -> list[Gap]:
     return found
 
 
+def parts_by_rounding(gaps: Sequence[Gap], tolerance: float) -> bool:
+    """Whether the first step whose training differs is within the tolerance, up to its last gradient."""
+    onset = next((gap.key.step for gap in gaps if gap.is_of_training and gap.distance), None)
+    ends = [at for at, gap in enumerate(gaps) if gap.is_of_training and gap.key.step == onset]
+    return bool(ends) and all(gap.is_plain for gap in beyond(gaps[: ends[-1] + 1], tolerance))
+
+
 def judge(
     gaps: Sequence[Gap],
     tolerance: float,
@@ -93,8 +100,9 @@ def _within_nudges(
         if grown and (gap.is_plain or gap.key.step > horizon) and not gap.is_in_nans:
             if is_beyond and gap.is_given_out:  # a count or an index can jump
                 doubt = doubt or f"{gap.difference}, after rounding has passed the tolerance"
-        elif gap.is_faint and not (is_beyond and room[gap.key.series]):
-            if is_beyond and gap.share > _JUMP:
+        elif gap.is_faint and not (is_beyond and 0 < room[gap.key.series] < _SMALL_JUMP * gap.size):
+            # Nudges barely move a quantity that is small by nature, and scramble one that is only rounding.
+            if is_beyond and gap.share > _JUMP and not room[gap.key.series]:
                 doubt = doubt or f"{gap.difference}, which may be rounding or a change in a tiny quantity"
         elif is_beyond:
             return Verdict("differ", gap.difference)

@@ -95,7 +95,7 @@ class _Job:
             self._progress.notice("Making the reference run", "dim")
             trials = Trials(self._runs, traced, self._steps, seconds)
             start = Branch(Reference(trials, {}, Meaning()).adopting(findings[0]), findings)
-            branches = search(start, Patching(self._originals, self._targets, self._progress))
+            branches, upstream = self._search(start)
             branch = _pick(branches, chosen)
             answer = self._checked(branch, is_long=seconds == LONG_SECONDS) if branch else None
             if not branch or answer:
@@ -103,16 +103,27 @@ class _Job:
         answer = answer or reasons.without_a_verified_patch(
             branches, findings, start.reference, self._originals
         )
-        met = [*findings, *(each for branch in branches for each in (*branch.fixed, *branch.findings))]
-        in_library = [each for each in met if each.write and library_root(Path(each.write.file))]
-        if in_library and all(each.findings or each.is_a_workaround for each in branches):
-            answer = self._with_a_library_patch(answer, start)
+        if upstream:
+            reference, check = self._final_check(upstream, is_long=False)
+            if not check.difference and not reference.missing:
+                answer = answer._replace(library_edits=self._originals.edits(upstream.patched))
         patched = {each.place for branch in branches for each in branch.fixed}
         warnings = [each for each in self._unaccepted(traced.session.warnings) if each.place not in patched]
-        notes = [*reasons.of_warnings(warnings), *reasons.releases_that_mend(in_library)]
+        notes = [*reasons.of_warnings(warnings), *reasons.releases_that_mend(_in_libraries(start, branches))]
         return answer._replace(
             notes=[*answer.notes, *notes], choices=list(map(self._option, _choices(branches)))
         )
+
+    def _search(self, start: Branch) -> tuple[list[Branch], Branch | None]:
+        """Where the user's files offer at most a workaround, also a library's choices or its one patch."""
+        own = search(start, Patching(self._originals, self._targets, self._progress))
+        if not _in_libraries(start, own) or not all(each.findings or each.is_a_workaround for each in own):
+            return own, None
+        self._progress.notice("Trying patches to the library, without touching it", "dim")
+        theirs = search(start, Patching(self._originals, self._targets, self._progress, in_libraries=True))
+        if choices := [each for each in _choices(theirs) if not each.is_a_workaround]:
+            return [*choices, *_choices(own)], None
+        return own, None if theirs[0].findings or theirs[0].decisions else theirs[0]
 
     def _targets(self, traced: FixRun) -> list[Finding]:
         """A spoilt gradient is patched even if it is accepted, or no run could agree with the reference."""
@@ -138,6 +149,9 @@ class _Job:
             )
         if reference.missing:
             return Answer("unverified", f"{reference.missing} {reasons.UNCHECKED}", branch.fixed, edits)
+        if any(map(library_root, edits)):
+            reason = f"{reasons.compared(reference, check, is_chosen=True)} {reasons.FOR_A_LIBRARY}"
+            return Answer("unverified", reason, branch.fixed, library_edits=edits)
         self._progress.notice("Measuring what the patch costs", "dim")
         return Answer(
             "unverified" if branch.is_a_workaround else "verified",
@@ -152,7 +166,9 @@ class _Job:
     def _final_check(self, branch: Branch, *, is_long: bool) -> tuple[Reference, Check]:
         reference = branch.reference
         check = branch.checked_against(reference)
-        goes_on = reference.run.is_stopped and reference.run.seconds < 2 * LONG_SECONDS
+        run = reference.run
+        is_quick = run.seconds < LONG_SECONDS or run.passes > reference.trials.fault_at + 2 * DEFAULT_STEPS
+        goes_on = run.is_stopped and is_quick
         if goes_on and not (is_long or self._steps or check.difference or reference.missing):
             self._progress.notice(f"Checking the patch in runs of up to {LONG_SECONDS} seconds", "dim")
             trials = Trials(self._runs, self._traced, None, LONG_SECONDS)
@@ -160,18 +176,15 @@ class _Job:
             check = branch.checked_against(reference)
         return reference, check
 
-    def _with_a_library_patch(self, answer: Answer, start: Branch) -> Answer:
-        self._progress.notice("Trying patches to the library, without touching it", "dim")
-        patching = Patching(self._originals, self._targets, self._progress, in_libraries=True)
-        if branch := _pick(search(start, patching), None):
-            reference, check = self._final_check(branch, is_long=False)
-            if not check.difference and not reference.missing:
-                return answer._replace(library_edits=self._originals.edits(branch.patched))
-        return answer
-
     def _option(self, branch: Branch) -> Option:
         meaning = " ".join(dict.fromkeys(decision.sentence for decision in branch.decisions))
+        meaning += f" {reasons.FOR_A_LIBRARY}" * any(map(library_root, branch.patched))
         return Option(branch.name, meaning, self._originals.edits(branch.patched), branch.is_a_workaround)
+
+
+def _in_libraries(start: Branch, branches: Sequence[Branch]) -> list[Finding]:
+    met = [*start.findings, *(each for branch in branches for each in (*branch.fixed, *branch.findings))]
+    return [each for each in met if each.write and library_root(Path(each.write.file))]
 
 
 def _choices(branches: Sequence[Branch]) -> list[Branch]:

@@ -20,6 +20,7 @@ from gradcase.wire.numbers import LOGGED, PRINTED
 from gradcase.wire.record import PASSES_BEFORE_THE_FAULT
 
 UNCHECKED = "The patch stops the error, and may change the training."
+FOR_A_LIBRARY = "The patch is for an installed library, which --write never changes."
 _TRUNCATED = (
     "The gradient ends at the state that each step takes over, as in truncated backpropagation through time."
 )
@@ -41,6 +42,10 @@ def without_findings(traced: FixRun) -> Answer:
         ending = "was stopped before" if traced.has_stalled else "ended without"
         return Answer(
             "none", f"Nothing was checked, since the script {ending} a backward pass.", complaints=""
+        )
+    if not traced.session.engine:
+        return Answer(
+            "none", f"Nothing was checked. Not seen: {'; '.join(traced.session.unseen)}.", complaints=""
         )
     if traced.has_stalled:
         reason = (
@@ -85,6 +90,7 @@ def without_a_verified_patch(
         )
     shown = f" {first.doubt}." if first.doubt else ""
     is_plain = reference.missing and len(real) == 1 and not is_about_an_update(finding)
+    is_plain = is_plain and not any(map(library_root, real[0].patched))
     edits = originals.edits(real[0].patched) if is_plain else {}
     reason = f"{opening}{shown} --choose NAME checks a choice against its own meaning."
     return Answer("unverified", reason, first.fixed, edits)

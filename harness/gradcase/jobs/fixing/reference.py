@@ -62,6 +62,8 @@ class Reference:
             run = self.trials.recorded(self.patched, self.meaning)
         if not run.processes or run.blocked or (run.failure and run.passes <= self.trials.fault_at):
             self._give_up(run)
+        else:
+            self.trials.settle(run)
         return run
 
     @property

@@ -56,6 +56,7 @@ def as_json(answer: Answer, written: bool) -> dict[str, Any]:
                 "meaning": each.meaning,
                 "diff": diff(each.edits).decode(errors="replace"),
                 "workaround": each.is_a_workaround,
+                "library": any(map(library_root, each.edits)),
             }
             for each in answer.choices
         ],

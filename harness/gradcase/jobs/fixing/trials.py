@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import time
 from pathlib import Path
 
 from gradcase.launch.confinement.room import Patched
@@ -42,19 +41,18 @@ class Trials:
     def recorded(self, patched: Patched, meaning: Meaning | None, handling: Handling | None = None) -> FixRun:
         """With a meaning, a reference run. Otherwise it is under plain torch."""
         handling = (handling or Handling())._replace(patched_at=self.fault_at)
-        began = time.monotonic()
-        run = self._run(Plan(extent=self.extent, handling=handling, meaning=meaning), _frozen(patched))
-        if not self._is_settled and run.passes > self.fault_at and (run.is_stopped or not run.failure):
-            self._settle(run, time.monotonic() - began)
-        return run
+        return self._run(Plan(extent=self.extent, handling=handling, meaning=meaning), _frozen(patched))
 
     def measured(self, patched: Patched, meaning: Meaning) -> FixRun:
         return self._run(Plan(extent=self._glance, meaning=meaning, measures=True), _frozen(patched))
 
-    def _settle(self, run: FixRun, seconds: float) -> None:
+    def settle(self, run: FixRun) -> None:
+        """All later runs go as far as the first reference run that gets past the fault."""
+        if self._is_settled:
+            return
         self._is_settled = True
-        self.extent = Extent(stop_at=run.passes if run.is_stopped else None)
-        self._limits = PATIENCE._replace(total=120 + 30 * seconds)
+        self.extent = Extent(run.passes if run.is_stopped else run.passes + 1 if run.failure else None)
+        self._limits = PATIENCE._replace(total=120 + 30 * run.seconds)
         if run.has_stalled and run.end.stopped_for:  # so will the others, and need no long wait
             self._limits = self._limits._replace(**{run.end.stopped_for: 1.5 * run.end.longest_pause + 1})
 
