@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from types import FrameType
+import functools
+from types import CodeType, FrameType
 from typing import Any, Callable, NamedTuple
 
 import torch
@@ -49,7 +50,7 @@ def check(write: Write, stream: Stream) -> None:
     elif (
         write.method != "data"
         and (name := syntax.root_name(target))
-        and _is_never_read(name, statement, frame)
+        and _is_never_read(name, statement, frame.f_code)
     ):
         _check_variable(name, statement, lost)
 
@@ -169,11 +170,12 @@ def _is_set_before_each_forward(source: values.Source, tensor: Any) -> bool:
     )
 
 
-def _is_never_read(name: str, statement: Statement, frame: FrameType) -> bool:
+@functools.lru_cache(maxsize=4096)
+def _is_never_read(name: str, statement: Statement, code: CodeType) -> bool:
     """Afterwards, by any statement but those that only write to it. An inner function counts too."""
-    filename = frame.f_code.co_filename
-    if name in frame.f_code.co_freevars or (
-        statement.scope.__class__ is not ast.Module and name not in frame.f_code.co_varnames
+    filename = code.co_filename
+    if name in code.co_freevars or (
+        statement.scope.__class__ is not ast.Module and name not in code.co_varnames
     ):
         return False
     only_write = [

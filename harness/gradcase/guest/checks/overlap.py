@@ -101,9 +101,9 @@ def _check_whole(write: Write) -> Verdict | None:
             adds_windows = write.method in ("add_", "__iadd__") and 0 not in whole.stride()  # overlap-add
             if overlaps_itself(whole) and memory.is_readable(whole) and not adds_windows:
                 return _spilling(write, whole)
-        elif type(whole) in (list, dict) and _is_repeated_by_star(source):
+        elif type(whole) in (list, dict):
             holders = [item for item in values.items_of(whole) if values.shares_memory(item, address)]
-            if len(set(map(id, holders))) < len(holders):
+            if len(set(map(id, holders))) < len(holders) and _is_repeated_by_star(source):
                 summary = "every item here is the same tensor, so a write to one changes them all"
                 advice = "Make each item anew, as in [torch.zeros(n) for _ in range(k)]."
                 return lambda: _finding(summary, advice, write.frame, is_certain=False)

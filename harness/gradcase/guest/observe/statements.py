@@ -90,6 +90,7 @@ def in_scope(filename: str, scope: ast.AST) -> list[Statement]:
     return _read(filename).by_scope.get(scope, [])
 
 
+@functools.lru_cache(maxsize=4096)
 def binding_of(name: str, filename: str, user: Statement) -> Statement | None:
     """The nearest statement above `user` that gives the variable a new object."""
     above = [each for each in in_scope(filename, user.scope) if each.lines.start < user.lines.start]

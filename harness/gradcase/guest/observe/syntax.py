@@ -188,6 +188,7 @@ def bound_from(statement: Statement) -> ast.expr | None:
     return node.iter if isinstance(node, ast.For) else None
 
 
+@functools.lru_cache(maxsize=4096)
 def arguments(statement: Statement) -> list[ast.expr]:
     """Of all its calls."""
     calls = [node for node in statement.walk() if isinstance(node, ast.Call)]

@@ -184,20 +184,26 @@ class Source(NamedTuple):
         return value_of(self.node, self.frame)
 
 
-def lineage(
-    node: ast.expr | None, statement: Statement, frame: FrameType, steps: int = _MOST_STEPS
-) -> Iterator[Source]:
+def lineage(node: ast.expr | None, statement: Statement, frame: FrameType) -> Iterator[Source]:
     """The expression and all that it may have been taken from: through assignments, loops and calls."""
-    for each in syntax.chain(node):
-        yield Source(each, frame)
-    name = syntax.root_name(node)
-    if not name or not steps:
-        return
-    if binding := statements.binding_of(name, frame.f_code.co_filename, statement):
-        for source in syntax.aliased(syntax.bound_from(binding)):
-            yield from lineage(source, binding, frame, steps - 1)
-    elif name in statement.parameters() and (caller := outside_torch(frame.f_back)):
-        call = statements.running_in(caller)
-        for source in [s for each in syntax.arguments(call) for s in syntax.aliased(each)] if call else ():
-            assert call
-            yield from lineage(source, call, caller, steps - 1)
+    pending, seen = collections.deque([(node, statement, frame, 0)]), set()
+    while pending:
+        node, statement, frame, steps = pending.popleft()
+        yield from (Source(each, frame) for each in syntax.chain(node))
+        if not (name := syntax.root_name(node)) or steps == _MOST_STEPS:
+            continue
+        if binding := statements.binding_of(name, frame.f_code.co_filename, statement):
+            origin, at, expressions = binding, frame, [syntax.bound_from(binding)]
+        elif (
+            name in statement.parameters()
+            and (caller := outside_torch(frame.f_back))
+            and (call := statements.running_in(caller))
+        ):
+            origin, at, expressions = call, caller, [*syntax.arguments(call)]
+        else:
+            continue
+        if (origin, at) not in seen:  # every parameter leads to the same call
+            seen.add((origin, at))
+            pending += [
+                (source, origin, at, steps + 1) for each in expressions for source in syntax.aliased(each)
+            ]

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import re
+import sys
 from traceback import walk_tb
 from typing import Any, Iterator, NamedTuple
 
+from gradcase.guest.torch_api.patches import Patches
+
+_WRITES = "_gradcase_writes"
 _OPERATORS = re.compile(r"setitem|i(add|sub|mul|truediv|floordiv|pow)")
 
 
@@ -16,7 +22,26 @@ class GraphWrite(NamedTuple):
     spoils_a_view: bool  # one that shares the target's memory can no longer give its node
 
 
-def writes_behind(error: BaseException) -> Iterator[GraphWrite]:
+def note_failures(patches: Patches) -> None:
+    """torch 2.16 empties the graph before the error leaves the compiler. For once that has been imported."""
+    failure = getattr(sys.modules.get("torch._dynamo.exc"), "BackendCompilerFailed", None)
+    if failure is None or hasattr(build := failure.__init__, "__wrapped__"):
+        return
+
+    @functools.wraps(build)
+    def build_and_note(error: BaseException, *args: Any, **kwargs: Any) -> None:
+        build(error, *args, **kwargs)
+        with contextlib.suppress(Exception):  # `writes_behind` meets it again, where it is reported
+            setattr(error, _WRITES, list(_writes_in(error)))
+
+    patches.replace(failure, "__init__", build_and_note)
+
+
+def writes_behind(error: BaseException) -> list[GraphWrite]:
+    return getattr(error, _WRITES, None) or list(_writes_in(error))
+
+
+def _writes_in(error: BaseException) -> Iterator[GraphWrite]:
     graph = next(_graphs_in(getattr(error, "inner_exception", error)), None)
     nodes = list(graph.nodes) if graph else []
     spoilt = [each._base for each in (node.meta.get("example_value") for node in nodes) if _is_spoilt(each)]

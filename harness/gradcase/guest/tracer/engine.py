@@ -19,7 +19,7 @@ from gradcase.guest.observe.recent_writes import RecentWrites, RecordingLineTrac
 from gradcase.guest.observe.saving import Saving
 from gradcase.guest.observe.stream import Stream
 from gradcase.guest.observe.watchlist import Watched, Watchlist
-from gradcase.guest.torch_api import compiling, hook_stack, memory, modules, python
+from gradcase.guest.torch_api import compiled_graphs, compiling, hook_stack, memory, modules, python
 from gradcase.guest.torch_api.patches import Patches
 from gradcase.wire.session import Session, Sessions
 
@@ -85,6 +85,7 @@ class Engine:
         if self._starts_late:
             earlier_graphs.mark_live_graphs(were_traced=False)
         compiling.exempt_tracer()
+        compiled_graphs.note_failures(self._patches)
         forget_places()
         statements.forget()
         self._methods.install(self._patches, self._recent.recording if self._recent else None)
@@ -131,6 +132,7 @@ class Engine:
 
     def on_compile(self) -> None:
         self._sessions.admit(_COMPILED)
+        compiled_graphs.note_failures(self._patches)
 
     def on_refusal(self, error: RuntimeError, tensor: Any = None, method: str | None = None) -> None:
         self._lines.wake()
