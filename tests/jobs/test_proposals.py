@@ -112,3 +112,18 @@ def test_a_forward_pass_is_moved_unless_another_loss_needs_it():
 def test_a_sum_is_never_repeated_without_its_start():
     lines = ["loss = first(x)", "loss += second(x)", "log(loss)", "opt.step()", "loss.backward()"]
     assert {tuple(each[4:-1]) for each in repeated(*lines)} == {tuple(lines[:2])}
+
+
+def test_neither_a_carried_state_nor_an_environment_is_started_again():
+    lines = [
+        "h = net(x)",
+        "while on:",
+        " y = head(h)",
+        " x = env.step(y)",
+        " h = net(x)",
+        " opt.step()",
+        " f(y, x).backward()",
+    ]
+    patches = repeated(*lines)
+    assert patches
+    assert all(sum("net(x)" in line or "env.step" in line for line in each) == 3 for each in patches)

@@ -102,7 +102,9 @@ class Proposer:
             yield from self._at(write, writes.under_a_new_name)
         if not can_verify:  # what follows may simply drop the write
             return
-        if finding.caller or not finding.saved:  # the write is to an argument, or to what a call returned
+        if (
+            finding.caller or finding.inside or not finding.saved
+        ):  # the write is to an argument, or to what a call returned
             yield from self._for_this_call(finding, finding.caller or write)
         if not finding.saved:
             yield from self._at(finding.origin, copies.of_result)
@@ -110,7 +112,11 @@ class Proposer:
 
     def _as_a_value(self, finding: Finding) -> Iterator[Proposal]:
         write = finding.write
-        yield from _meaning(meanings.OUT_OF_PLACE, self._flags_off(finding))
+        is_a_layer = finding.inside and "built" in finding.clues
+        copied = list(self._at(write, writes.through_a_copy)) if is_a_layer else []
+        yield from _meaning(meanings.OUT_OF_PLACE, copied)
+        flags = _meaning(meanings.OUT_OF_PLACE, self._flags_off(finding))
+        yield from (each._replace(is_overruled=bool(copied)) for each in flags)
         yield from self._overruled(finding, self._at(write, writes.out_of_place))
         yield from self._at(write, writes.as_list_and_stack) if not finding.spoils_values else ()
         yield from self._overruled(finding, self._at(write, writes.copy_first))

@@ -43,9 +43,13 @@ def forward_again(source: Source, backward: Line, update: Line | None) -> Iterat
     stale = [line for line in leading if line not in fresh]
     anchor = next((line for line in fresh if line in leading or _is_a_reset(line)), backward)
     starts = [at for at, line in enumerate(stale) if inside(line, cst.Call)][::-1]
-    starts.sort(key=lambda at: not _may_call_a_network(source, stale[at], leading))
+    networks = [line for line in stale if _may_call_a_network(source, line, leading)]
+    starts.sort(key=lambda at: stale[at] not in networks)
     for at in starts[:_MOST_STARTS]:
-        for chosen in (_with_dependents(source, stale[at:]), stale[at:]):
+        for chosen in (
+            _with_dependents(source, stale[at:], ()),
+            _with_dependents(source, stale[at:], networks),
+        ):
             staying: list[cst.BaseStatement] = []
             for line in reversed(chosen):
                 between = above[above.index(line) + 1 : above.index(anchor) if anchor in above else None]
@@ -54,7 +58,10 @@ def forward_again(source: Source, backward: Line, update: Line | None) -> Iterat
                     source, line, backward
                 ):
                     staying.insert(0, line)
-            if not _build_on_themselves(source, staying):
+            is_carried = any(
+                _is_carried(source, line, backward) for line in chosen if flow.is_an_assignment(line)
+            )
+            if not is_carried and not _build_on_themselves(source, staying):
                 moved = [_bare(line) if line in staying else line for line in chosen]
                 yield {
                     **{line: [] for line in chosen if line not in staying},
@@ -175,13 +182,26 @@ def _may_call_a_network(
     """Not only torch's functions, and the methods of the values that lead to the loss."""
     known = {"torch", "F", *(name for each in leading for name in flow.binds(source, each))}
     callees = (source.code(call.func) for call in inside(line, cst.Call))
-    return any((root := re.match(r"\w+", callee)) and root[0] not in known for callee in callees)
+    return any(
+        re.fullmatch(r"[\w.\[\]'\"]+", each) and each.rpartition(".")[0] not in known for each in callees
+    )
 
 
-def _with_dependents(source: Source, lines: Sequence[cst.BaseStatement]) -> list[cst.BaseStatement]:
+def _is_carried(source: Source, line: cst.BaseStatement, backward: Line) -> bool:
+    """It gives the first value of a variable that a loop around the backward pass moves on."""
+    loops = [
+        loop for loop in flow.loops_around(source, backward) if not source.covers(loop, source.line_of(line))
+    ]
+    return any(flow.binds(source, line) & flow.binds(source, loop) for loop in loops)
+
+
+def _with_dependents(
+    source: Source, lines: Sequence[cst.BaseStatement], others: Sequence[cst.BaseStatement]
+) -> list[cst.BaseStatement]:
+    """The first line, those of the `others` that follow it, and all that depend on them."""
     found, bound = [lines[0]], flow.binds(source, lines[0])
     for line in lines[1:]:
-        if bound & flow.reads(source, line):
+        if line in others or bound & flow.reads(source, line):
             found.append(line)
             bound |= flow.binds(source, line)
     return found

@@ -13,6 +13,7 @@ from gradcase.jobs.fixing.proposals.source import (
     Source,
     called,
     changed,
+    cloned,
     inside,
     with_arguments,
 )
@@ -65,6 +66,13 @@ def copy_first(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Ch
     if line := source.whole_line(statement):
         for tensor in map(source.code, written_tensors(source, statement)):
             yield {line: source.before(line, f"{tensor} = {tensor}.clone()")}
+
+
+def through_a_copy(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
+    """For an in-place layer that is called as a statement, and would do nothing with its flag off."""
+    call = statement.value if isinstance(statement, cst.Expr) else None
+    if isinstance(call, cst.Call) and call.args and isinstance(given := call.args[0].value, cst.Name):
+        yield {statement: _assignment(statement, given, changed(call, {given: cloned(given)}))}
 
 
 def without_grad(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
