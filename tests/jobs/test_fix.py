@@ -1,18 +1,13 @@
 """`gradcase fix` in real projects, and what it must leave alone."""
 
 import json
+import re
 import subprocess
 import textwrap
 from pathlib import Path
 
 import pytest
-from support import ROOT, gradcase
-
-from gradcase.base.progress import SILENT
-from gradcase.cases.reading import read_case
-from gradcase.environments.choice import Choice
-from gradcase.environments.locks.folder import LockFolder
-from gradcase.environments.plan import plan_cell
+from support import gradcase
 
 pytestmark = pytest.mark.real
 
@@ -105,37 +100,21 @@ def test_a_file_that_changed_meanwhile_is_not_written(tmp_path):
     assert "y += 1" in path.read_text()
 
 
-def test_mmsegmentation_is_never_edited_and_gets_its_one_line_patch(tmp_path):
-    train = """\
-        import sys, torch, unittest.mock
-        sys.modules["mmcv._ext"] = sys.modules["yapf.yapflib.yapf_api"] = unittest.mock.MagicMock()
-        from mmseg.models.decode_heads import UPerHead
-        head = UPerHead((1, 2), in_channels=[4] * 3, in_index=[0, 1, 2], channels=8, num_classes=2)
-        output = head([torch.randn(2, 4, size, size) for size in (8, 4, 2)])
-        output.square().mean().backward()
-    """
-    write(tmp_path, {"train.py": train})
-    locks = LockFolder(ROOT / "locks")
-    column = locks.column("1.10.2", "cpu")
-    overlay = plan_cell(read_case(ROOT / "cases/mmseg_upernet_iadd.py"), "full", column, locks).overlays[
-        "repro"
+def test_an_installed_library_is_never_edited_and_gets_its_one_line_patch(tmp_path):
+    gradcase("export", tmp_path, "torchgan_residual_relu")
+    status, answer = fix(tmp_path, "--write", "torchgan_residual_relu.py")
+    changed = [" ".join(line.split()) for line in answer["library_diff"].splitlines() if line[0] in "+-"]
+    assert changed == [
+        "--- a/torchgan/layers/residual.py",
+        "+++ b/torchgan/layers/residual.py",
+        "- out += x",
+        "+ out = out + x",
     ]
-    launch = Choice().make_backend(SILENT).prepare(column, [], []).launch(overlay, {})
-    library = Path(launch.variables["PYTHONPATH"])
-    before = (library / "mmseg/models/decode_heads/uper_head.py").read_bytes()
-    words = ["fix", "--json", "--write", "--python", launch.command[0], "train.py"]
-    answer = json.loads(gradcase(*words, cwd=tmp_path, env={"PYTHONPATH": library}).stdout)
-    changed = [line.split() for line in answer["library_diff"].splitlines() if line[0] in "+-"]
-    assert [" ".join(words) for words in changed] == [
-        "--- a/mmseg/models/decode_heads/uper_head.py",
-        "+++ b/mmseg/models/decode_heads/uper_head.py",
-        "- laterals[i - 1] += resize(",
-        "+ laterals[i - 1] = laterals[i - 1] + resize(",
-    ]
-    assert "mmsegmentation==0.20.0 mends this line" in answer["reason"]
-    assert (answer["outcome"], answer["diff"], answer["written"]) == ("unverified", None, False)
+    assert "torchgan==0.0.5 mends this line" in answer["reason"]
+    assert (status, answer["outcome"], answer["diff"], answer["written"]) == (1, "unverified", None, False)
     assert [each["workaround"] for each in answer["choices"]] == [True]
-    assert (library / "mmseg/models/decode_heads/uper_head.py").read_bytes() == before
+    library = re.search(r"write at (.*residual\.py):", answer["reason"])[1]
+    assert "out = out + x" not in Path(library).read_text()
 
 
 def test_another_failure_is_status_4(tmp_path):

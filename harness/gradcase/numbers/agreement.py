@@ -33,6 +33,9 @@ class Standard(NamedTuple):
 
 def compare(new: Side, old: Side, standard: Standard) -> Verdict:
     """An `unknown` that `is_unsteady` says that the old side does not repeat."""
+    unread = [name for each in (*old.processes, *new.processes) for name in each.unread]
+    if unread:
+        return Verdict("unknown", reason=f"{unread[0]} cannot be read", is_unsteady=True)
     if not all(each and each[0].record and each[0].record.entries for each in (new.processes, old.processes)):
         return Verdict(
             "unknown",
@@ -44,11 +47,9 @@ def compare(new: Side, old: Side, standard: Standard) -> Verdict:
         return Verdict("unknown", reason=reason)
     verdicts = (_Processes(new, old, at, standard).compare() for at in range(len(old.processes)))
     verdict = min(verdicts, key=lambda each: ("differ", "unknown", "same").index(each.numbers))
-    if verdict.numbers != "same":
-        return verdict
-    if unread := [name for each in (*old.processes, *new.processes) for name in each.unread]:
-        return Verdict("unknown", reason=f"{unread[0]} cannot be read", is_unsteady=True)
-    return verdict._replace(reason=verdict.reason or remark(new.processes))
+    if verdict.numbers == "same":
+        return verdict._replace(reason=verdict.reason or remark(new.processes))
+    return verdict
 
 
 def remark(processes: Sequence[Numbers]) -> str | None:

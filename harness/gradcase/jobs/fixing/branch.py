@@ -37,6 +37,19 @@ class Branch(NamedTuple):
     def is_a_workaround(self) -> bool:
         return any(decision.name == meanings.WORKAROUND for decision in self.decisions)
 
+    @property
+    def contradicts_itself(self) -> bool:
+        """One loss cannot have its gradients from both the old weights and the new."""
+        old, new = (
+            {
+                each.finding.needed.source.partition("backward")[0]
+                for each in self.decisions
+                if each.name == name and each.finding.needed
+            }
+            for name in (meanings.OLD_WEIGHTS, meanings.NEW_WEIGHTS)
+        )
+        return bool(old & new)
+
     def checked_against(self, reference: Reference, meaning: Meaning | None = None) -> Check:
         check = reference.check(self.patched, meaning)
         if self.hides_a_write and check.is_partial:

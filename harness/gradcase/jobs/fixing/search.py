@@ -29,6 +29,7 @@ def _ends(branch: Branch, patching: Patching) -> Iterator[Branch]:
     finding, *others = branch.findings
     branch = branch._replace(reference=branch.reference.adopting(finding))
     options, refusal = Inquiry(branch, patching).options()
+    options = [each for each in options if not each.contradicts_itself]
     if not options and not finding.is_certain and (branch.fixed or others):  # one warning of several
         options = [branch._replace(findings=others)]
     if not options:
