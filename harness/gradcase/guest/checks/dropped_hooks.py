@@ -39,7 +39,7 @@ class _Writes:
 @on(Write)
 def mark(write: Write, stream: Stream) -> None:
     view = write.tensor
-    if not (write.statement and torch.is_grad_enabled() and is_view(view) and has_hooks(view)):
+    if write.method == "data" or not (torch.is_grad_enabled() and is_view(view) and has_hooks(view)):
         return
     stack = capture(write.frame, whole=True)
     for node in graph.nodes_of([view]):
