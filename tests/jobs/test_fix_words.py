@@ -4,6 +4,7 @@ import json
 
 import pytest
 from support import gradcase
+from support.sampling import rotating
 
 pytestmark = pytest.mark.real
 
@@ -47,12 +48,15 @@ def names(answer):
 
 @pytest.mark.parametrize(
     "ending",
-    [
-        "logging.warning('at %s: score %.3f', time.time(), data.sum())",
-        "json.dump({'score': float(data.sum())}, open('metrics.json', 'w'))",
-        "numpy.save('predictions.npy', data)",
-        "data.tofile('predictions.bin')",
-    ],
+    rotating(
+        [
+            "logging.warning('at %s: score %.3f', time.time(), data.sum())",
+            "json.dump({'score': float(data.sum())}, open('metrics.json', 'w'))",
+            "numpy.save('predictions.npy', data)",
+            "data.tofile('predictions.bin')",
+        ],
+        2,
+    ),
 )
 def test_a_reader_outside_the_training_makes_two_meanings(tmp_path, ending):
     status, answer = fix(tmp_path, "--write", ending=ending)

@@ -127,3 +127,9 @@ def test_neither_a_carried_state_nor_an_environment_is_started_again():
     patches = repeated(*lines)
     assert patches
     assert all(sum("net(x)" in line or "env.step" in line for line in each) == 3 for each in patches)
+
+
+def test_a_repeated_index_adds_every_term():
+    assert (
+        first_patch(writes.adding_every_term, "t[i] += v[j]") == "t.index_put_((i,), v[j], accumulate=True)"
+    )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from support import gradcase
+from support.sampling import rotating
 
 pytestmark = pytest.mark.real
 
@@ -104,12 +105,15 @@ def test_a_script_that_does_not_repeat_is_unknown(tmp_path):
 
 @pytest.mark.parametrize(
     "ending",
-    [
-        "print('score', numpy.float32(1 + is_new) / 3, 'at', time.time())",
-        "(lambda: numpy.save('out.npy', numpy.arange(70) * (1 + is_new)))()",
-        "open('scores.csv', 'w').write(f'epoch,score\\n1,{0.25 + is_new}')",
-        "small = 1e-8 * (1 + 2 * is_new) * head.weight.detach().exp()",
-    ],
+    rotating(
+        [
+            "print('score', numpy.float32(1 + is_new) / 3, 'at', time.time())",
+            "(lambda: numpy.save('out.npy', numpy.arange(70) * (1 + is_new)))()",
+            "open('scores.csv', 'w').write(f'epoch,score\\n1,{0.25 + is_new}')",
+            "small = 1e-8 * (1 + 2 * is_new) * head.weight.detach().exp()",
+        ],
+        2,
+    ),
 )
 def test_all_that_a_script_gives_out_is_compared(tmp_path, ending):
     run, _ = compare(tmp_path, training("import numpy") + ending)

@@ -218,8 +218,8 @@ class Proposer:
         """No run shows what was meant, so each of these is a choice."""
         write = finding.write
         if finding.mechanism == "lost-write":
-            kept = (*self._at(write, writes.keeping_the_result), *self._at(write, writes.out_of_place))
-            yield from _meaning(meanings.KEPT_WRITE, kept)
+            for patch in (writes.keeping_the_result, writes.adding_every_term, writes.out_of_place):
+                yield from _meaning(meanings.KEPT_WRITE, self._at(write, patch))
             return
         yield from self._as_a_value(finding)
         if finding.mechanism == "overlapping-memory":

@@ -23,9 +23,10 @@ def of_result(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Cha
 
 def of_inner_results(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
     """For a result that is handed on within the statement, as in `shift(layer(x).relu())`."""
-    for argument in inside(statement, cst.Arg)[:_MOST_OPERANDS]:
-        if isinstance(argument.value, cst.Call) and not argument.star:
-            yield {argument.value: cloned(argument.value)}
+    parts = [each.value for each in inside(statement, cst.Element)]
+    parts += [each.value for each in inside(statement, cst.Arg) if not each.star]
+    for call in [each for each in parts if isinstance(each, cst.Call)][:_MOST_OPERANDS]:
+        yield {call: cloned(call)}
 
 
 def of_the_source(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:

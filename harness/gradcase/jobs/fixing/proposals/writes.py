@@ -62,6 +62,16 @@ def keeping_the_result(source: Source, statement: cst.BaseSmallStatement) -> Ite
                 yield {statement: _assignment(statement, target, call)}
 
 
+def adding_every_term(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
+    """`t[index] += terms` adds only one term where the index repeats."""
+    if not isinstance(statement, cst.AugAssign) or not isinstance(statement.operator, cst.AddAssign):
+        return
+    if isinstance(target := statement.target, cst.Subscript):
+        indices = ", ".join(source.code(each.slice) for each in target.slice) + "," * (len(target.slice) == 1)
+        arguments = f"({indices}), {source.code(statement.value)}, accumulate=True"
+        yield {statement: cst.Expr(source.expression(f"{source.code(target.value)}.index_put_({arguments})"))}
+
+
 def copy_first(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
     if line := source.whole_line(statement):
         for tensor in map(source.code, written_tensors(source, statement)):
