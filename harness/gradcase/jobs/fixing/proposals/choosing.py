@@ -159,7 +159,7 @@ class Proposer:
             if finding.mechanism == "saved-output":
                 yield from self._at(saved, copies.of_result)
                 yield from self._at(saved, copies.of_inner_results)
-            elif not is_about_an_update(finding) or not finding.parameter:
+            if not is_about_an_update(finding) or not finding.parameter:
                 yield from self._at(saved, copies.of_operands, self._written(finding.write))
         if finding.mechanism == "aliasing":
             yield from self._at(finding.saved, copies.of_result)

@@ -25,8 +25,11 @@ def of_inner_results(source: Source, statement: cst.BaseSmallStatement) -> Itera
     """For a result that is handed on within the statement, as in `shift(layer(x).relu())`."""
     parts = [each.value for each in inside(statement, cst.Element)]
     parts += [each.value for each in inside(statement, cst.Arg) if not each.star]
-    for call in [each for each in parts if isinstance(each, cst.Call)][:_MOST_OPERANDS]:
-        yield {call: cloned(call)}
+    calls = [each for each in parts if isinstance(each, cst.Call)][:_MOST_OPERANDS]
+    yield from ({call: cloned(call)} for call in calls)
+    value = getattr(statement, "value", None)
+    if isinstance(value, cst.Tuple):
+        yield {each.value: cloned(each.value) for each in value.elements if each.value in calls}
 
 
 def of_the_source(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:

@@ -75,7 +75,11 @@ def adding_every_term(source: Source, statement: cst.BaseSmallStatement) -> Iter
 def copy_first(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
     if line := source.whole_line(statement):
         for tensor in map(source.code, written_tensors(source, statement)):
-            yield {line: source.before(line, f"{tensor} = {tensor}.clone()")}
+            copy = f"{tensor} = {tensor}.clone()"
+            if not any(
+                source.code(above).strip().endswith(copy) for above in flow.preceding(source, line)[-1:]
+            ):
+                yield {line: source.before(line, copy)}
 
 
 def through_a_copy(source: Source, statement: cst.BaseSmallStatement) -> Iterator[Changes]:
