@@ -38,6 +38,14 @@ def gpu(session: nox.Session, torch: str) -> None:
 
 
 @nox.session
+def ranges(session: nox.Session) -> None:
+    """Measure which releases of each library have its cases' bugs, and write results/libraries/."""
+    install(session)
+    session.install(*PROJECT["project"]["optional-dependencies"]["ranges"])
+    session.run("gradcase", "ranges", *session.posargs)
+
+
+@nox.session
 def new(session: nox.Session) -> None:
     """Write a new case from the template: nox -s new -- NAME"""
     install(session)

@@ -1,3 +1,21 @@
+"""A quantized layer multiplies inside an `autograd.Function`, so that the dequantized weight is not kept for
+the backward pass. AQLM's general kernel returns the result of `functional.linear`. From torch 1.12 to 2.14,
+with a bias and a contiguous three-dimensional input, that is a view of a flat matrix product. A view that
+leaves a Function must not change, so a LoRA adapter cannot add onto it with `+=`. The forward pass raises:
+
+    RuntimeError: Output 0 of _QuantizedMatmulBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
+
+The report is a review of AQLM's CUDA kernel, which clones its result to avoid this error. The general kernel,
+which runs here, does not. The same error is reported for the 8-bit layers of GPT-J and of bitsandbytes:
+https://github.com/gustavecortal/gpt-j-fine-tuning-example/issues/1 and
+https://github.com/bitsandbytes-foundation/bitsandbytes/issues/736
+
+Fix: add out of place, or clone the layer's output first. From torch 2.15, this kernel needs neither.
+
+Upstream: in aqlm 1.1.7, line 21 of aqlm/inference_kernels/dequantization.py returns the view. Clone it
+there, as line 109 of cuda_kernel.cpp beside it does.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "aqlm==1.1.7", "numpy"]
@@ -7,6 +25,8 @@
 # title = "AQLM's QuantizedLinear returns a view from its autograd Function, and an adapter adds onto it"
 # report = "https://github.com/Vahe1994/AQLM/pull/26"
 # library = "aqlm"
+# kind = "defect"
+# affects = "aqlm.QuantizedLinear"
 # mechanism = "custom-function-view"
 #
 # [tool.gradcase.full]
@@ -26,23 +46,6 @@
 # write = { source = "output += adapter(tokens)" }
 # expect = [{ torch = ">=1.12,<2.15", repro = "bug" }]
 # ///
-"""A quantized layer multiplies inside an `autograd.Function`, so that the dequantized weight is not kept for
-the backward pass. AQLM's general kernel returns the result of `functional.linear`. From torch 1.12 to 2.14,
-with a bias and a contiguous three-dimensional input, that is a view of a flat matrix product. A view that
-leaves a Function must not change, so a LoRA adapter cannot add onto it with `+=`. The forward pass raises:
-
-    RuntimeError: Output 0 of _QuantizedMatmulBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
-
-The report is a review of AQLM's CUDA kernel, which clones its result to avoid this error. The general kernel,
-which runs here, does not. The same error is reported for the 8-bit layers of GPT-J and of bitsandbytes:
-https://github.com/gustavecortal/gpt-j-fine-tuning-example/issues/1 and
-https://github.com/bitsandbytes-foundation/bitsandbytes/issues/736
-
-Fix: add out of place, or clone the layer's output first. From torch 2.15, this kernel needs neither.
-
-Upstream: in aqlm 1.1.7, line 21 of aqlm/inference_kernels/dequantization.py returns the view. Clone it
-there, as line 109 of cuda_kernel.cpp beside it does.
-"""
 
 import torch
 from torch import nn

@@ -1,3 +1,14 @@
+"""To hold a feature fixed, BoTorch 0.5.0 takes its term out of each linear constraint, and subtracts it from
+the right-hand side with `-=`. That side is annotated as a float, for which `-=` makes a new number. A tensor
+is accepted too, and is changed in place. Nothing is raised and the first candidate is right, but each call
+moves the caller's constraint, so later candidates can violate the original one.
+
+Fix: upgrade to BoTorch 0.5.1, which subtracts out of place, or pass the right-hand side as a float.
+
+Upstream: in BoTorch 0.5.0, the write is on line 306 of botorch/optim/parameter_constraints.py. Change
+`new_rhs -=` to `new_rhs = new_rhs -`.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.10"
 # dependencies = ["torch==1.9.1", "numpy<1.24", "botorch==0.5.0", "gpytorch==1.5.1"]
@@ -8,6 +19,8 @@
 # report = "https://github.com/meta-pytorch/botorch/issues/898"
 # upstream_fix = "https://github.com/meta-pytorch/botorch/pull/901"
 # library = "botorch"
+# kind = "defect"
+# affects = "botorch.generation.gen_candidates_scipy"
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -28,16 +41,6 @@
 # write = { source = "remainder -= SECOND_FEATURE" }
 # expect = [{ repro = "bug" }]
 # ///
-"""To hold a feature fixed, BoTorch 0.5.0 takes its term out of each linear constraint, and subtracts it from
-the right-hand side with `-=`. That side is annotated as a float, for which `-=` makes a new number. A tensor
-is accepted too, and is changed in place. Nothing is raised and the first candidate is right, but each call
-moves the caller's constraint, so later candidates can violate the original one.
-
-Fix: upgrade to BoTorch 0.5.1, which subtracts out of place, or pass the right-hand side as a float.
-
-Upstream: in BoTorch 0.5.0, the write is on line 306 of botorch/optim/parameter_constraints.py. Change
-`new_rhs -=` to `new_rhs = new_rhs -`.
-"""
 
 import importlib.util
 

@@ -1,3 +1,15 @@
+"""For a parameter with fewer than two dimensions, such as a bias or a norm's scale, CAME's update is its
+momentum buffer under another name. Scaling the update by the learning rate in place scales the buffer too,
+so almost none of the momentum reaches the next step. Nothing is raised, and the first step is right. With
+the default decay of 0.9 and a steady gradient, these parameters then move at about a tenth of the intended
+speed. Matrices get a new tensor for their update, and are not affected.
+
+Fix: upgrade to came-pytorch 0.1.3, which scales a clone.
+
+Upstream: in came-pytorch 0.1.2, line 164 of came_pytorch/CAME.py takes the buffer as the update, and line
+171 overwrites it. Clone the buffer on line 164.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "came-pytorch==0.1.2", "numpy"]
@@ -7,6 +19,8 @@
 # title = "The CAME optimizer multiplies its own momentum by the learning rate at every step"
 # report = "https://github.com/yangluo7/CAME/issues/2"
 # library = "came-pytorch"
+# kind = "defect"
+# affects = "came_pytorch.CAME"
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -21,17 +35,6 @@
 # write = { source = "update = momentum.mul_(RATE)" }
 # expect = [{ repro = "bug" }]
 # ///
-"""For a parameter with fewer than two dimensions, such as a bias or a norm's scale, CAME's update is its
-momentum buffer under another name. Scaling the update by the learning rate in place scales the buffer too,
-so almost none of the momentum reaches the next step. Nothing is raised, and the first step is right. With
-the default decay of 0.9 and a steady gradient, these parameters then move at about a tenth of the intended
-speed. Matrices get a new tensor for their update, and are not affected.
-
-Fix: upgrade to came-pytorch 0.1.3, which scales a clone.
-
-Upstream: in came-pytorch 0.1.2, line 164 of came_pytorch/CAME.py takes the buffer as the update, and line
-171 overwrites it. Clone the buffer on line 164.
-"""
 
 import importlib.util
 

@@ -1,27 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "captum==0.1.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "Captum's DeepLift reads an in-place ReLU's input in a forward hook, when it has become the output"
-# report = "https://github.com/meta-pytorch/captum/pull/201"
-# upstream_fix = "https://github.com/meta-pytorch/captum/pull/201"
-# library = "captum"
-# mechanism = "hook"
-#
-# [tool.gradcase.full]
-# pypi = ["captum==0.1.0"]
-# fix_pypi = ["captum==0.2.0"]
-# error = { type = "RuntimeError", match = 'Module ReLU\(inplace=True\) was detected as not supporting', phase = "backward" }
-# write = { file = "captum/attr/_utils/common.py", line = 204, source = "output = forward_func(" }
-# expect = [{ repro = "bug" }]
-#
-# [tool.gradcase.minimal]
-# silent = "values"
-# write = { source = "model(torch.cat(" }
-# expect = [{ repro = "bug" }]
-# ///
 """DeepLift replaces a ReLU's derivative by its slope between a baseline and the input, for which it needs the
 ReLU's input and output. Captum 0.1.0 takes both from a forward hook. That hook runs after the module, so with
 `inplace=True` the two are one tensor, and the input is gone. Captum notices only that the graph is not as it
@@ -37,6 +13,33 @@ forward hook comes too late.
 Upstream: in Captum 0.1.0, the forward hooks are on lines 232 and 257 of captum/attr/_core/deep_lift.py, and
 line 272 keeps the input. Keep a clone from a forward pre-hook instead, as 0.2.0 does.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "captum==0.1.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "Captum's DeepLift reads an in-place ReLU's input in a forward hook, when it has become the output"
+# report = "https://github.com/meta-pytorch/captum/pull/201"
+# upstream_fix = "https://github.com/meta-pytorch/captum/pull/201"
+# library = "captum"
+# kind = "defect"
+# affects = "captum.attr.DeepLift"
+# mechanism = "hook"
+#
+# [tool.gradcase.full]
+# pypi = ["captum==0.1.0"]
+# fix_pypi = ["captum==0.2.0"]
+# error = { type = "RuntimeError", match = 'Module ReLU\(inplace=True\) was detected as not supporting', phase = "backward" }
+# write = { file = "captum/attr/_utils/common.py", line = 204, source = "output = forward_func(" }
+# expect = [{ repro = "bug" }]
+#
+# [tool.gradcase.minimal]
+# silent = "values"
+# write = { source = "model(torch.cat(" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import importlib.util
 

@@ -1,3 +1,16 @@
+"""Guided backpropagation drops the negative part of the gradient at each ReLU. From torch 1.9, Captum 0.5.0
+does that in a full backward hook, which hands the ReLU a view of its input that must not be written. So it
+refuses every model with a `ReLU(inplace=True)`, as its documentation says. The forward pass raises:
+
+    RuntimeError: Output 0 of BackwardHookFunctionBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
+
+Fix: upgrade to Captum 0.6.0, which hooks the input tensor and gives the module a clone of it. Or clear the
+`inplace` flag of each ReLU.
+
+Upstream: in Captum 0.5.0, line 672 of captum/_utils/common.py registers the hook. Register a forward pre-hook
+there that calls `register_hook` on the input and returns a clone.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "captum==0.5.0", "numpy"]
@@ -8,6 +21,8 @@
 # report = "https://github.com/meta-pytorch/captum/issues/914"
 # upstream_fix = "https://github.com/meta-pytorch/captum/pull/979"
 # library = "captum"
+# kind = "defect"
+# affects = "captum.attr.GuidedBackprop"
 # mechanism = "hook"
 #
 # [tool.gradcase.full]
@@ -27,18 +42,6 @@
 #   { repro = "bug" },
 # ]
 # ///
-"""Guided backpropagation drops the negative part of the gradient at each ReLU. From torch 1.9, Captum 0.5.0
-does that in a full backward hook, which hands the ReLU a view of its input that must not be written. So it
-refuses every model with a `ReLU(inplace=True)`, as its documentation says. The forward pass raises:
-
-    RuntimeError: Output 0 of BackwardHookFunctionBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
-
-Fix: upgrade to Captum 0.6.0, which hooks the input tensor and gives the module a clone of it. Or clear the
-`inplace` flag of each ReLU.
-
-Upstream: in Captum 0.5.0, line 672 of captum/_utils/common.py registers the hook. Register a forward pre-hook
-there that calls `register_hook` on the input and returns a clone.
-"""
 
 import importlib.util
 

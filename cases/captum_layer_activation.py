@@ -1,3 +1,14 @@
+"""A forward hook is handed the layer's output itself, not a copy. Captum 0.1.0 keeps that tensor and lets
+the model run on, so a `ReLU(inplace=True)` after the layer overwrites it. Nothing is raised:
+`LayerActivation` reports the ReLU's output as the layer's, with a zero for each negative entry.
+
+Fix: upgrade to Captum 0.2.0. In a hook of your own, keep `output.clone()`; `output.detach()` shares the
+memory, and is overwritten just the same.
+
+Upstream: in Captum 0.1.0, the forward hook on line 165 of captum/attr/_utils/gradient.py stores the output
+itself. Store a clone there, as 0.2.0 does.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "captum==0.1.0", "numpy"]
@@ -7,6 +18,8 @@
 # title = "Captum's LayerActivation returns a layer's output after an in-place ReLU has overwritten it"
 # report = "https://github.com/meta-pytorch/captum/issues/156"
 # library = "captum"
+# kind = "defect"
+# affects = "captum.attr.LayerActivation"
 # mechanism = "hook"
 #
 # [tool.gradcase.full]
@@ -21,16 +34,6 @@
 # write = { source = "model(x)" }
 # expect = [{ repro = "bug" }]
 # ///
-"""A forward hook is handed the layer's output itself, not a copy. Captum 0.1.0 keeps that tensor and lets
-the model run on, so a `ReLU(inplace=True)` after the layer overwrites it. Nothing is raised:
-`LayerActivation` reports the ReLU's output as the layer's, with a zero for each negative entry.
-
-Fix: upgrade to Captum 0.2.0. In a hook of your own, keep `output.clone()`; `output.detach()` shares the
-memory, and is overwritten just the same.
-
-Upstream: in Captum 0.1.0, the forward hook on line 165 of captum/attr/_utils/gradient.py stores the output
-itself. Store a clone there, as 0.2.0 does.
-"""
 
 import torch
 from torch import nn

@@ -1,3 +1,22 @@
+"""detectron2's box predictor decodes the boxes of a whole batch, and hands each image its share with `split`.
+For rotated boxes, it then normalises the angles and clips the boxes in place. `eval()` does not turn autograd
+off, so a call outside `no_grad`, as when the model is traced, writes to a view that autograd cannot follow.
+From torch 1.9, the forward pass raises:
+
+    RuntimeError: Output 0 of SelectBackward0 is a view and is being modified inplace. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
+
+Fix: run inference under `torch.no_grad()`. Upstream's fix does so for each image's boxes, and came after the
+release of 0.6.
+
+Upstream: in detectron2 0.6, line 107 of `detectron2/modeling/roi_heads/rotated_fast_rcnn.py` calls `clip`,
+whose first write is at `detectron2/structures/rotated_boxes.py`, line 251. Decorate
+`fast_rcnn_inference_single_image_rotated` with `torch.no_grad()`.
+
+The suppression of overlapping boxes comes after the write, and is a compiled operator. These boxes do not
+overlap, so the full level only sorts them by score in its place. Where only detectron2's Python files are
+installed, a placeholder stands in for `detectron2._C`, and raises if it is called.
+"""
+
 # /// script
 # # detectron2 is not on PyPI, so `uv run` gives the minimal level.
 # requires-python = ">=3.8,<3.10"
@@ -9,6 +28,8 @@
 # report = "https://github.com/facebookresearch/detectron2/pull/4249"
 # upstream_fix = "https://github.com/facebookresearch/detectron2/commit/e091a07ef573915056f8c2191b774aad0e38d09c"
 # library = "detectron2"
+# kind = "defect"
+# affects = "detectron2.modeling.roi_heads.rotated_fast_rcnn.RotatedFastRCNNOutputLayers"
 # mechanism = "multi-output-view"
 # share_imports = false
 #
@@ -33,24 +54,6 @@
 # write = { source = "boxes[:, 4] = (boxes" }
 # expect = [{ torch = ">=1.9", repro = "bug" }]
 # ///
-"""detectron2's box predictor decodes the boxes of a whole batch, and hands each image its share with `split`.
-For rotated boxes, it then normalises the angles and clips the boxes in place. `eval()` does not turn autograd
-off, so a call outside `no_grad`, as when the model is traced, writes to a view that autograd cannot follow.
-From torch 1.9, the forward pass raises:
-
-    RuntimeError: Output 0 of SelectBackward0 is a view and is being modified inplace. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
-
-Fix: run inference under `torch.no_grad()`. Upstream's fix does so for each image's boxes, and came after the
-release of 0.6.
-
-Upstream: in detectron2 0.6, line 107 of `detectron2/modeling/roi_heads/rotated_fast_rcnn.py` calls `clip`,
-whose first write is at `detectron2/structures/rotated_boxes.py`, line 251. Decorate
-`fast_rcnn_inference_single_image_rotated` with `torch.no_grad()`.
-
-The suppression of overlapping boxes comes after the write, and is a compiled operator. These boxes do not
-overlap, so the full level only sorts them by score in its place. Where only detectron2's Python files are
-installed, a placeholder stands in for `detectron2._C`, and raises if it is called.
-"""
 
 import importlib.util
 import sys

@@ -1,3 +1,16 @@
+"""DiffGrad scales Adam's step by the sigmoid of how far the gradient has moved since the last step. It keeps
+the last gradient without copying it. Before torch 2.0, `zero_grad` clears that same memory and backward
+fills it again, so the previous gradient always equals the present one. Nothing is raised: from the second
+step on, the optimizer is Adam at half the learning rate. From torch 2.0, `zero_grad` drops the tensor
+instead, which hides the bug unless you pass `set_to_none=False`. The algorithm's original code had the same
+fault: https://github.com/shivram1987/diffGrad/issues/2
+
+Fix: upgrade to torch-optimizer 0.0.1a8, which keeps a clone.
+
+Upstream: in torch-optimizer 0.0.1a7, line 118 of torch_optimizer/diffgrad.py stores the gradient in the
+optimizer's state. Store `grad.clone()` there.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.11"
 # dependencies = ["torch==1.13.1", "torch-optimizer==0.0.1a7", "numpy<2"]
@@ -8,6 +21,8 @@
 # report = "https://github.com/jettify/pytorch-optimizer/issues/55"
 # upstream_fix = "https://github.com/jettify/pytorch-optimizer/pull/57"
 # library = "torch-optimizer"
+# kind = "defect"
+# affects = "torch_optimizer.DiffGrad"
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -22,18 +37,6 @@
 # write = { source = "optimizer.zero_grad()" }
 # expect = [{ torch = "<2.0", repro = "bug" }]
 # ///
-"""DiffGrad scales Adam's step by the sigmoid of how far the gradient has moved since the last step. It keeps
-the last gradient without copying it. Before torch 2.0, `zero_grad` clears that same memory and backward
-fills it again, so the previous gradient always equals the present one. Nothing is raised: from the second
-step on, the optimizer is Adam at half the learning rate. From torch 2.0, `zero_grad` drops the tensor
-instead, which hides the bug unless you pass `set_to_none=False`. The algorithm's original code had the same
-fault: https://github.com/shivram1987/diffGrad/issues/2
-
-Fix: upgrade to torch-optimizer 0.0.1a8, which keeps a clone.
-
-Upstream: in torch-optimizer 0.0.1a7, line 118 of torch_optimizer/diffgrad.py stores the gradient in the
-optimizer's state. Store `grad.clone()` there.
-"""
 
 import importlib.util
 

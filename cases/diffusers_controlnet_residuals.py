@@ -1,27 +1,3 @@
-# /// script
-# requires-python = ">=3.8,<3.11"
-# dependencies = ["torch==1.13.1", "numpy<2", "diffusers==0.14.0", "huggingface-hub==0.16.4"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "The UNet of diffusers adds ControlNet's residuals onto skip tensors that its next layers have saved"
-# report = "https://github.com/huggingface/diffusers/pull/2586"
-# upstream_fix = "https://github.com/huggingface/diffusers/pull/2586"
-# library = "diffusers"
-# mechanism = "saved-input"
-#
-# [tool.gradcase.full]
-# pypi = ["diffusers==0.14.0", "huggingface-hub==0.16.4"]
-# fix_pypi = ["diffusers==0.15.0", "huggingface-hub==0.16.4"]
-# error = { type = "RuntimeError", match = 'output 0 of (Add|\w*Conv).* is at version 1; expected version 0', phase = "backward" }
-# write = { file = "diffusers/models/unet_2d_condition.py", line = 600, source = "down_block_res_sample += down_block_additional_residual" }
-# expect = [{ repro = "bug" }]
-#
-# [tool.gradcase.minimal]
-# error = { type = "RuntimeError", match = 'output 0 of (Add|\w*Conv).* is at version 1; expected version 0', phase = "backward" }
-# write = { source = "skip += residual" }
-# expect = [{ repro = "bug" }]
-# ///
 """`UNet2DConditionModel` keeps the output of each layer on its way down for a skip connection, and adds
 ControlNet's residuals to those tensors with `+=`. Each but the last was also the input of the next layer,
 which saved it. With a frozen UNet, nothing was saved. When the UNet trains too, backward raises:
@@ -37,6 +13,34 @@ Fix: upgrade to diffusers 0.15.0, which adds out of place.
 Upstream: in diffusers 0.14.0, the write is on line 600 of diffusers/models/unet_2d_condition.py. Assign the
 sum instead, there and on line 616.
 """
+
+# /// script
+# requires-python = ">=3.8,<3.11"
+# dependencies = ["torch==1.13.1", "numpy<2", "diffusers==0.14.0", "huggingface-hub==0.16.4"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "The UNet of diffusers adds ControlNet's residuals onto skip tensors that its next layers have saved"
+# report = "https://github.com/huggingface/diffusers/pull/2586"
+# upstream_fix = "https://github.com/huggingface/diffusers/pull/2586"
+# library = "diffusers"
+# kind = "defect"
+# affects = "diffusers.UNet2DConditionModel"
+# source_has = ["down_block_additional_residuals"]
+# mechanism = "saved-input"
+#
+# [tool.gradcase.full]
+# pypi = ["diffusers==0.14.0", "huggingface-hub==0.16.4"]
+# fix_pypi = ["diffusers==0.15.0", "huggingface-hub==0.16.4"]
+# error = { type = "RuntimeError", match = 'output 0 of (Add|\w*Conv).* is at version 1; expected version 0', phase = "backward" }
+# write = { file = "diffusers/models/unet_2d_condition.py", line = 600, source = "down_block_res_sample += down_block_additional_residual" }
+# expect = [{ repro = "bug" }]
+#
+# [tool.gradcase.minimal]
+# error = { type = "RuntimeError", match = 'output 0 of (Add|\w*Conv).* is at version 1; expected version 0', phase = "backward" }
+# write = { source = "skip += residual" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import importlib.util
 
@@ -57,7 +61,7 @@ def train(device, denoise):
 
 
 def unet_and_timestep(device):
-    from diffusers.models.unet_2d_condition import UNet2DConditionModel
+    from diffusers import UNet2DConditionModel
 
     unet = UNet2DConditionModel(
         down_block_types=("DownBlock2D",),

@@ -1,3 +1,18 @@
+"""A full backward hook makes its module return a view, which autograd must not see changed. The layer after
+a BiFPN node's `combine` is an in-place activation, a ReLU6 in EfficientDet's lite configs, and it writes to
+that view. The forward pass raises:
+
+    RuntimeError: Output 0 of BackwardHookFunctionBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
+
+Fix: after building the model, set `inplace = False` on every module that has the flag. The hook then fires,
+and receives the gradient of the module's output.
+
+Upstream: in effdet 0.4.1, line 381 of effdet/efficientdet.py builds the activation with `inplace=True`, and
+line 324 hands it the output of `combine`. Pass `inplace=False` on line 381.
+
+The full level is effdet's own model, from the report's config with a smaller backbone and a smaller BiFPN.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.10"
 # dependencies = [
@@ -17,6 +32,8 @@
 # title = "A backward hook in EfficientDet's BiFPN meets an in-place ReLU6 (effdet)"
 # report = "https://github.com/rwightman/efficientdet-pytorch/issues/298"
 # library = "effdet"
+# kind = "misuse"
+# affects = "effdet.EfficientDet"
 # mechanism = "hook"
 #
 # [tool.gradcase.full]
@@ -42,20 +59,6 @@
 #   { repro = "bug" },
 # ]
 # ///
-"""A full backward hook makes its module return a view, which autograd must not see changed. The layer after
-a BiFPN node's `combine` is an in-place activation, a ReLU6 in EfficientDet's lite configs, and it writes to
-that view. The forward pass raises:
-
-    RuntimeError: Output 0 of BackwardHookFunctionBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
-
-Fix: after building the model, set `inplace = False` on every module that has the flag. The hook then fires,
-and receives the gradient of the module's output.
-
-Upstream: in effdet 0.4.1, line 381 of effdet/efficientdet.py builds the activation with `inplace=True`, and
-line 324 hands it the output of `combine`. Pass `inplace=False` on line 381.
-
-The full level is effdet's own model, from the report's config with a smaller backbone and a smaller BiFPN.
-"""
 
 import torch
 from torch import nn

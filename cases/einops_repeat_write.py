@@ -1,3 +1,14 @@
+"""From einops 0.4.0, `repeat` along a new axis is `Tensor.expand` rather than `Tensor.repeat`: all the
+copies are one piece of memory, the input's. torch refuses a write to the whole of such a tensor, but one
+element does not overlap itself, so that write passes. Nothing is raised, and the new value shows in every
+copy and in the input.
+
+Fix: call `.clone()` on the result before writing to it. Cloning the input protects only the input.
+
+Upstream: in einops 0.4.1, `TorchBackend.add_axes` calls `expand` on line 341 of einops/_backends.py. That
+is intended, to save memory, so the change belongs in the caller.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "einops==0.4.1", "numpy"]
@@ -7,6 +18,9 @@
 # title = "A write to one element of einops.repeat's result changes every copy"
 # report = "https://github.com/arogozhnikov/einops/issues/202"
 # library = "einops"
+# kind = "misuse"
+# affects = "einops.repeat"
+# source_has = ["def repeat"]
 # mechanism = "overlapping-memory"
 #
 # [tool.gradcase.full]
@@ -20,16 +34,6 @@
 # write = { source = "rows[0, 0] += 10" }
 # expect = [{ repro = "bug" }]
 # ///
-"""From einops 0.4.0, `repeat` along a new axis is `Tensor.expand` rather than `Tensor.repeat`: all the
-copies are one piece of memory, the input's. torch refuses a write to the whole of such a tensor, but one
-element does not overlap itself, so that write passes. Nothing is raised, and the new value shows in every
-copy and in the input.
-
-Fix: call `.clone()` on the result before writing to it. Cloning the input protects only the input.
-
-Upstream: in einops 0.4.1, `TorchBackend.add_axes` calls `expand` on line 341 of einops/_backends.py. That
-is intended, to save memory, so the change belongs in the caller.
-"""
 
 import torch
 

@@ -1,27 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "numpy", "ema-pytorch==0.0.6"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "ema-pytorch averages every buffer in place, including BatchNorm's integer count of batches"
-# report = "https://github.com/lucidrains/ema-pytorch/commit/784f744"
-# upstream_fix = "https://github.com/lucidrains/ema-pytorch/commit/784f744"
-# library = "ema-pytorch"
-# mechanism = "dtype"
-#
-# [tool.gradcase.full]
-# pypi = ["ema-pytorch==0.0.6"]
-# fix_pypi = ["ema-pytorch==0.0.7"]
-# error = { type = "RuntimeError", match = "result type (Float|Double) can't be cast to the desired output type [Ll]ong", phase = "forward" }
-# write = { file = "ema_pytorch/ema_pytorch.py", line = 129, source = "difference.mul_(1.0 - current_decay)" }
-# expect = [{ repro = "bug" }]
-#
-# [tool.gradcase.minimal]
-# error = { type = "RuntimeError", match = "result type (Float|Double) can't be cast to the desired output type [Ll]ong", phase = "forward" }
-# write = { source = "(old - new).mul_(1 - DECAY)" }
-# expect = [{ repro = "bug" }]
-# ///
 """`EMA` keeps a moving average of a model's parameters and buffers, and scales the difference of each pair in
 place. BatchNorm's `num_batches_tracked` is an integer buffer, and an integer tensor cannot hold its product
 with a fraction. The first updates only copy, so by default the error comes after 100 steps of training:
@@ -36,6 +12,33 @@ copying the result back also stops the error, but truncates the average of the c
 
 Upstream: in ema-pytorch 0.0.6, the product is on line 129 of ema_pytorch/ema_pytorch.py.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy", "ema-pytorch==0.0.6"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "ema-pytorch averages every buffer in place, including BatchNorm's integer count of batches"
+# report = "https://github.com/lucidrains/ema-pytorch/commit/784f744"
+# upstream_fix = "https://github.com/lucidrains/ema-pytorch/commit/784f744"
+# library = "ema-pytorch"
+# kind = "defect"
+# affects = "ema_pytorch.EMA"
+# mechanism = "dtype"
+#
+# [tool.gradcase.full]
+# pypi = ["ema-pytorch==0.0.6"]
+# fix_pypi = ["ema-pytorch==0.0.7"]
+# error = { type = "RuntimeError", match = "result type (Float|Double) can't be cast to the desired output type [Ll]ong", phase = "forward" }
+# write = { file = "ema_pytorch/ema_pytorch.py", line = 129, source = "difference.mul_(1.0 - current_decay)" }
+# expect = [{ repro = "bug" }]
+#
+# [tool.gradcase.minimal]
+# error = { type = "RuntimeError", match = "result type (Float|Double) can't be cast to the desired output type [Ll]ong", phase = "forward" }
+# write = { source = "(old - new).mul_(1 - DECAY)" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import copy
 import importlib.util

@@ -1,3 +1,15 @@
+"""In `MaskedCrossAttention`, a token attends to the last image before it. For a token before the first image
+every score is masked, and softmax then gives equal weights to all the images. The layer means to zero those
+weights, but calls `masked_fill` as if it worked in place, and drops the copy that it returns. Nothing is
+raised, and the opening text of a causal model sees the images that follow it.
+
+Fix: upgrade to flamingo-pytorch 0.1.2, which assigns the result. `masked_fill_` is not a fix, since it would
+overwrite the result that softmax saved for the backward pass.
+
+Upstream: in flamingo-pytorch 0.1.1, the call is on line 179 of flamingo_pytorch/flamingo_pytorch.py. Assign
+its result to `attn`.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "flamingo-pytorch==0.1.1", "einops==0.4.1", "einops-exts==0.0.4", "numpy"]
@@ -8,6 +20,8 @@
 # report = "https://github.com/lucidrains/flamingo-pytorch/issues/10"
 # upstream_fix = "https://github.com/lucidrains/flamingo-pytorch/commit/10913abbc8b2ceabb2320560d7d9b85fcb85eee3"
 # library = "flamingo-pytorch"
+# kind = "defect"
+# affects = "flamingo_pytorch.flamingo_pytorch.MaskedCrossAttention"
 # mechanism = "lost-write"
 #
 # [tool.gradcase.full]
@@ -22,17 +36,6 @@
 # write = { source = "weights.masked_fill(image_of_token == 0, 0)" }
 # expect = [{ repro = "bug" }]
 # ///
-"""In `MaskedCrossAttention`, a token attends to the last image before it. For a token before the first image
-every score is masked, and softmax then gives equal weights to all the images. The layer means to zero those
-weights, but calls `masked_fill` as if it worked in place, and drops the copy that it returns. Nothing is
-raised, and the opening text of a causal model sees the images that follow it.
-
-Fix: upgrade to flamingo-pytorch 0.1.2, which assigns the result. `masked_fill_` is not a fix, since it would
-overwrite the result that softmax saved for the backward pass.
-
-Upstream: in flamingo-pytorch 0.1.1, the call is on line 179 of flamingo_pytorch/flamingo_pytorch.py. Assign
-its result to `attn`.
-"""
 
 import importlib.util
 

@@ -1,25 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "FlashAttention's rotary embedding fills its cache under inference_mode and reuses it in training"
-# report = "https://github.com/Dao-AILab/flash-attention/pull/299"
-# upstream_fix = "https://github.com/Dao-AILab/flash-attention/pull/299"
-# library = "flash-attn"
-# mechanism = "inference-tensor"
-# code = "reduction"
-#
-# [tool.gradcase.full]
-# needs = ["torch.inference_mode"]
-# error = { type = "RuntimeError", match = "Inference tensors cannot be saved for backward", phase = "forward" }
-# write = { source = "self.cache = cosines_and_sines" }
-# expect = [
-#   { torch = "<1.9", repro = "n/a", fix = "n/a", reason = "inference_mode came with torch 1.9" },
-#   { repro = "bug" },
-# ]
-# ///
 """A rotary embedding computes its cosines and sines on first use, and keeps them. If that use is a
 validation run under `inference_mode`, they are inference tensors. Those have no version counter, so
 autograd could not tell if they were overwritten, and it refuses to save them. The next training step's
@@ -35,6 +13,31 @@ training.
 
 This is a reduction to plain torch: flash-attn's rotary kernels need CUDA to build and to run.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "FlashAttention's rotary embedding fills its cache under inference_mode and reuses it in training"
+# report = "https://github.com/Dao-AILab/flash-attention/pull/299"
+# upstream_fix = "https://github.com/Dao-AILab/flash-attention/pull/299"
+# library = "flash-attn"
+# kind = "defect"
+# affects = "flash_attn.layers.rotary.RotaryEmbedding"
+# mechanism = "inference-tensor"
+# code = "reduction"
+#
+# [tool.gradcase.full]
+# needs = ["torch.inference_mode"]
+# error = { type = "RuntimeError", match = "Inference tensors cannot be saved for backward", phase = "forward" }
+# write = { source = "self.cache = cosines_and_sines" }
+# expect = [
+#   { torch = "<1.9", repro = "n/a", fix = "n/a", reason = "inference_mode came with torch 1.9" },
+#   { repro = "bug" },
+# ]
+# ///
 
 import torch
 from torch import nn

@@ -1,3 +1,13 @@
+"""`keras.ops.scatter_update` returns a tensor with some elements replaced. With JAX and TensorFlow, that is a new
+tensor. The torch backend assigns to the argument and returns it, so the old values are gone, and code that
+reads them afterwards gives other numbers than on the other backends. Nothing is raised: here, the difference
+between the updated scores and the old ones comes out as zero.
+
+Fix: upgrade to keras 3.10.0, which writes to a clone, or pass `keras.ops.copy(inputs)`.
+
+Upstream: in keras 3.8.0, the assignment is on line 575 of keras/src/backend/torch/core.py.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "numpy", "keras==3.8.0"]
@@ -7,6 +17,9 @@
 # title = "On the torch backend, keras.ops.scatter_update writes into its input"
 # report = "https://github.com/keras-team/keras/issues/21096"
 # library = "keras"
+# kind = "defect"
+# affects = "keras.ops.scatter_update"
+# source_has = ["import torch"]
 # mechanism = "aliasing"
 # share_imports = false
 #
@@ -26,15 +39,6 @@
 # write = { source = "outputs[indices[:, 0]] = updates" }
 # expect = [{ repro = "bug" }]
 # ///
-"""`keras.ops.scatter_update` returns a tensor with some elements replaced. With JAX and TensorFlow, that is a new
-tensor. The torch backend assigns to the argument and returns it, so the old values are gone, and code that
-reads them afterwards gives other numbers than on the other backends. Nothing is raised: here, the difference
-between the updated scores and the old ones comes out as zero.
-
-Fix: upgrade to keras 3.10.0, which writes to a clone, or pass `keras.ops.copy(inputs)`.
-
-Upstream: in keras 3.8.0, the assignment is on line 575 of keras/src/backend/torch/core.py.
-"""
 
 import importlib.util
 import os

@@ -1,3 +1,15 @@
+"""An augmentation applies to a random part of the batch. In kornia 0.6.2, `AugmentationSequential` transforms
+the boxes of that part, and assigns them back into the tensor that it was given. The image is returned as a
+new tensor. The first result is right and nothing is raised, but a dataset that keeps its tensors now has
+flipped boxes on an unflipped image, so its labels are wrong from the second epoch on. Keypoints are
+overwritten in the same way.
+
+Fix: upgrade to kornia 0.6.3, which transforms a copy, or pass `boxes.clone()`.
+
+Upstream: in kornia 0.6.2, the write is on line 103 of kornia/augmentation/container/utils.py. Clone `input`
+before it.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.10"
 # dependencies = ["torch==1.10.2", "numpy<1.24", "setuptools<80", "kornia==0.6.2"]
@@ -7,6 +19,8 @@
 # title = "kornia's AugmentationSequential flips the caller's boxes, and leaves the caller's image as it was"
 # report = "https://github.com/kornia/kornia/issues/1538"
 # library = "kornia"
+# kind = "defect"
+# affects = "kornia.augmentation.AugmentationSequential"
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -26,17 +40,6 @@
 # write = { source = "boxes[chosen] = flipped" }
 # expect = [{ repro = "bug" }]
 # ///
-"""An augmentation applies to a random part of the batch. In kornia 0.6.2, `AugmentationSequential` transforms
-the boxes of that part, and assigns them back into the tensor that it was given. The image is returned as a
-new tensor. The first result is right and nothing is raised, but a dataset that keeps its tensors now has
-flipped boxes on an unflipped image, so its labels are wrong from the second epoch on. Keypoints are
-overwritten in the same way.
-
-Fix: upgrade to kornia 0.6.3, which transforms a copy, or pass `boxes.clone()`.
-
-Upstream: in kornia 0.6.2, the write is on line 103 of kornia/augmentation/container/utils.py. Clone `input`
-before it.
-"""
 
 import importlib.util
 

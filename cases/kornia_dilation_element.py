@@ -1,3 +1,15 @@
+"""Grayscale dilation adds a structuring element to each window of the image, and takes the maximum. To leave
+out the positions where the kernel is zero, kornia 0.5.4 assigns -10000 to them in the element that it was
+given. A constant element is changed without a word. With one that is being learned, the call raises:
+
+    RuntimeError: a leaf Variable that requires grad is being used in an in-place operation.
+
+Fix: upgrade to kornia 0.5.5, which masks a clone, or pass a clone.
+
+Upstream: in kornia 0.5.4, the writes are in kornia/morphology/morphology.py, on line 75 for `dilation` and on
+line 152 for `erosion`. Clone the element on the line before each.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.10"
 # dependencies = ["torch==1.9.1", "numpy<1.24", "kornia==0.5.4"]
@@ -8,6 +20,9 @@
 # report = "https://github.com/kornia/kornia/pull/1106"
 # upstream_fix = "https://github.com/kornia/kornia/pull/1106"
 # library = "kornia"
+# kind = "defect"
+# affects = "kornia.morphology.dilation"
+# source_has = ["structuring_element"]
 # mechanism = "leaf"
 #
 # [tool.gradcase.full]
@@ -26,17 +41,6 @@
 # write = { source = "element[kernel == 0] = -1e4" }
 # expect = [{ repro = "bug" }]
 # ///
-"""Grayscale dilation adds a structuring element to each window of the image, and takes the maximum. To leave
-out the positions where the kernel is zero, kornia 0.5.4 assigns -10000 to them in the element that it was
-given. A constant element is changed without a word. With one that is being learned, the call raises:
-
-    RuntimeError: a leaf Variable that requires grad is being used in an in-place operation.
-
-Fix: upgrade to kornia 0.5.5, which masks a clone, or pass a clone.
-
-Upstream: in kornia 0.5.4, the writes are in kornia/morphology/morphology.py, on line 75 for `dilation` and on
-line 152 for `erosion`. Clone the element on the line before each.
-"""
 
 import importlib.util
 

@@ -1,3 +1,16 @@
+"""With `mode="xywh"`, kornia's `transform_bbox` first turns widths and heights into corners, by assigning to
+the tensor that it was given. The result is right and nothing is raised, but the caller's box (1, 2, 3, 4) has
+become (1, 2, 4, 6). Each further call on it returns a larger box.
+
+Fix: upgrade to kornia 0.9.0, which converts a copy. Before that release, pass `boxes.clone()`.
+
+Upstream: in kornia 0.8.3, the writes are at `kornia/geometry/bbox.py`, lines 511 and 512. Clone `boxes`
+before them.
+
+kornia 0.8.3 and 0.9.0 need Python 3.11. On an older Python, the full level runs kornia 0.6.4, which has the
+same writes, and its fix passes a clone.
+"""
+
 # /// script
 # requires-python = ">=3.11,<3.13"
 # dependencies = ["torch==2.7.1", "numpy", "kornia==0.8.3"]
@@ -8,6 +21,9 @@
 # report = "https://github.com/kornia/kornia/issues/4011"
 # upstream_fix = "https://github.com/kornia/kornia/pull/4129"
 # library = "kornia"
+# kind = "defect"
+# affects = "kornia.geometry.bbox.transform_bbox"
+# source_has = ["transform_bbox|transform_boxes"]
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -27,18 +43,6 @@
 # write = { source = "boxes[:, 2:] = boxes" }
 # expect = [{ repro = "bug" }]
 # ///
-"""With `mode="xywh"`, kornia's `transform_bbox` first turns widths and heights into corners, by assigning to
-the tensor that it was given. The result is right and nothing is raised, but the caller's box (1, 2, 3, 4) has
-become (1, 2, 4, 6). Each further call on it returns a larger box.
-
-Fix: upgrade to kornia 0.9.0, which converts a copy. Before that release, pass `boxes.clone()`.
-
-Upstream: in kornia 0.8.3, the writes are at `kornia/geometry/bbox.py`, lines 511 and 512. Clone `boxes`
-before them.
-
-kornia 0.8.3 and 0.9.0 need Python 3.11. On an older Python, the full level runs kornia 0.6.4, which has the
-same writes, and its fix passes a clone.
-"""
 
 import importlib.util
 

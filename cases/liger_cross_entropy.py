@@ -1,20 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "Liger's cross-entropy kernel stores its gradient over its input, unseen by the layer that saved that input"
-# report = "https://github.com/linkedin/Liger-Kernel/issues/272"
-# library = "liger-kernel"
-# mechanism = "saved-output"
-# code = "reduction"
-#
-# [tool.gradcase.full]
-# silent = "gradients"
-# write = { source = "scores.data.copy_(gradient)" }
-# expect = [{ repro = "bug" }]
-# ///
 """To save memory, Liger's cross-entropy computes its gradient during the forward pass, and stores it in the
 memory of its input. A Triton kernel writes through a pointer, which does not advance the tensor's version. If
 the operation before it saved its own result, as softmax and tanh do, its backward reads the gradient in place
@@ -31,6 +14,26 @@ that makes the clone.
 This is a reduction to plain torch: the kernel needs Triton and a GPU. A write through `.data` stands in for it,
 since that leaves the version unchanged too.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "Liger's cross-entropy kernel stores its gradient over its input, unseen by the layer that saved that input"
+# report = "https://github.com/linkedin/Liger-Kernel/issues/272"
+# library = "liger-kernel"
+# kind = "defect"
+# affects = "liger_kernel.transformers.LigerCrossEntropyLoss"
+# mechanism = "saved-output"
+# code = "reduction"
+#
+# [tool.gradcase.full]
+# silent = "gradients"
+# write = { source = "scores.data.copy_(gradient)" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import torch
 from torch import nn

@@ -1,3 +1,15 @@
+"""`torch.distributed.all_reduce` works in place. To average, Lightning 2.0.6 has it sum, and then divides out
+of place. The returned mean is right and nothing is raised, but the caller's tensor holds neither its own
+value nor the mean: it holds the sum, which grows with the number of ranks. `Fabric.all_reduce` calls the
+strategy's method that is shown here, and averages by default.
+
+Fix: upgrade to Lightning 2.0.7, which leaves the mean in the tensor. It still writes, so pass a clone to keep
+each rank's own value.
+
+Upstream: in lightning-fabric 2.0.6, line 158 of lightning_fabric/utilities/distributed.py divides. Use `div_`
+there.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "numpy", "setuptools<80", "lightning-fabric==2.0.6"]
@@ -8,6 +20,10 @@
 # report = "https://github.com/Lightning-AI/pytorch-lightning/issues/18228"
 # upstream_fix = "https://github.com/Lightning-AI/pytorch-lightning/pull/18235"
 # library = "lightning"
+# kind = "defect"
+# affects = "lightning.fabric.Fabric.all_reduce"
+# source_has = ["_sync_ddp|sync_ddp|sync_ddp_if_available"]
+# packages = ["lightning-fabric", "pytorch-lightning", "lightning"]
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -31,17 +47,6 @@
 #   { repro = "bug" },
 # ]
 # ///
-"""`torch.distributed.all_reduce` works in place. To average, Lightning 2.0.6 has it sum, and then divides out
-of place. The returned mean is right and nothing is raised, but the caller's tensor holds neither its own
-value nor the mean: it holds the sum, which grows with the number of ranks. `Fabric.all_reduce` calls the
-strategy's method that is shown here, and averages by default.
-
-Fix: upgrade to Lightning 2.0.7, which leaves the mean in the tensor. It still writes, so pass a clone to keep
-each rank's own value.
-
-Upstream: in lightning-fabric 2.0.6, line 158 of lightning_fabric/utilities/distributed.py divides. Use `div_`
-there.
-"""
 
 import datetime
 import importlib.util
@@ -94,9 +99,9 @@ def on_two_ranks(device, average):
 
 
 def repro(device):
-    from lightning_fabric.strategies import DDPStrategy
-
-    return on_two_ranks(device, lambda loss: DDPStrategy().all_reduce(loss, reduce_op="mean"))
+    package = "lightning.fabric" if importlib.util.find_spec("lightning") else "lightning_fabric"
+    strategy = importlib.import_module(f"{package}.strategies").DDPStrategy
+    return on_two_ranks(device, lambda loss: strategy().all_reduce(loss, reduce_op="mean"))
 
 
 def reference(device):

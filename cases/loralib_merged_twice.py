@@ -1,3 +1,16 @@
+"""On `eval()`, a loralib layer adds its low-rank adapter onto its frozen weight, in place, and notes that in
+a plain attribute. A whole `state_dict` that is saved after validation holds the merged weight, but not the
+note. A new model starts in training mode, so after loading, its `eval()` adds the adapter again. Nothing is
+raised, and the restored model applies its fine-tuning twice. ESPnet met this too:
+https://github.com/espnet/espnet/pull/5722
+
+Fix: load a checkpoint in the mode in which it was saved, here by calling `eval()` first. Layers that are
+built with `merge_weights=False` never write to their weight, and can be saved and loaded in either mode.
+
+Upstream: in loralib 0.1.2, line 140 of loralib/layers.py merges the adapter of `Linear`, and line 141 sets
+`merged`. That flag has to be saved and loaded with the weight.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "loralib==0.1.2", "numpy"]
@@ -7,6 +20,8 @@
 # title = "loralib's eval adds the adapter onto a loaded weight that already contains it"
 # report = "https://github.com/microsoft/LoRA/issues/190"
 # library = "loralib"
+# kind = "defect"
+# affects = "loralib.Linear"
 # mechanism = "repeated-update"
 #
 # [tool.gradcase.full]
@@ -20,18 +35,6 @@
 # write = { source = "self.weight.data += " }
 # expect = [{ repro = "bug" }]
 # ///
-"""On `eval()`, a loralib layer adds its low-rank adapter onto its frozen weight, in place, and notes that in
-a plain attribute. A whole `state_dict` that is saved after validation holds the merged weight, but not the
-note. A new model starts in training mode, so after loading, its `eval()` adds the adapter again. Nothing is
-raised, and the restored model applies its fine-tuning twice. ESPnet met this too:
-https://github.com/espnet/espnet/pull/5722
-
-Fix: load a checkpoint in the mode in which it was saved, here by calling `eval()` first. Layers that are
-built with `merge_weights=False` never write to their weight, and can be saved and loaded in either mode.
-
-Upstream: in loralib 0.1.2, line 140 of loralib/layers.py merges the adapter of `Linear`, and line 141 sets
-`merged`. That flag has to be saved and loaded with the weight.
-"""
 
 import importlib.util
 

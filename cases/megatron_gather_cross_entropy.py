@@ -1,30 +1,3 @@
-# /// script
-# requires-python = "==3.12.*"
-# dependencies = ["torch==2.10.0", "megatron-core==0.18.2", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "Megatron's cross entropy overwrites float32 logits that its gather returned as they were"
-# report = "https://github.com/NVIDIA/Megatron-LM/issues/6656"
-# upstream_fix = "https://github.com/NVIDIA/Megatron-LM/pull/6657"
-# library = "megatron-core"
-# mechanism = "custom-function-view"
-#
-# [tool.gradcase.full]
-# pypi = ["megatron-core==0.18.2"]
-# fix_pypi = ["megatron-core==0.20.1"]
-# error = { type = "RuntimeError", match = "_GatherFromModelParallelRegion.* is a view and .* modified inplace. This view was created inside a custom Function", phase = "backward" }
-# write = { file = "megatron/core/tensor_parallel/cross_entropy.py", line = 45, source = "vocab_parallel_logits -= logits_max.unsqueeze(dim=-1)" }
-# expect = [{ repro = "bug" }]
-#
-# [tool.gradcase.minimal]
-# error = [
-#   { type = "RuntimeError", match = "GatherFromOneRank.* is a view and .* modified inplace. This view was created inside a custom Function", phase = "backward" },
-#   { type = "RuntimeError", match = "GatherFromOneRank.* is a view and .* modified inplace. This view was created inside a custom Function", phase = "forward" },
-# ]
-# write = { source = "logits -= logits.logsumexp" }
-# expect = [{ torch = ">=1.9", repro = "bug" }]
-# ///
 """With one tensor-parallel rank there is nothing to gather, so Megatron's gather, an `autograd.Function`,
 returns its input. Autograd makes that a view which must not change. `vocab_parallel_cross_entropy` then
 turns the logits into probabilities in place, and saves them. It does so after `.float()`, which copies
@@ -44,6 +17,36 @@ has one rank.
 
 Where Triton is not installed, a placeholder stands in for the one module of GPU kernels that imports it here.
 """
+
+# /// script
+# requires-python = "==3.12.*"
+# dependencies = ["torch==2.10.0", "megatron-core==0.18.2", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "Megatron's cross entropy overwrites float32 logits that its gather returned as they were"
+# report = "https://github.com/NVIDIA/Megatron-LM/issues/6656"
+# upstream_fix = "https://github.com/NVIDIA/Megatron-LM/pull/6657"
+# library = "megatron-core"
+# kind = "defect"
+# affects = "megatron.core.tensor_parallel.vocab_parallel_cross_entropy"
+# mechanism = "custom-function-view"
+#
+# [tool.gradcase.full]
+# pypi = ["megatron-core==0.18.2"]
+# fix_pypi = ["megatron-core==0.20.1"]
+# error = { type = "RuntimeError", match = "_GatherFromModelParallelRegion.* is a view and .* modified inplace. This view was created inside a custom Function", phase = "backward" }
+# write = { file = "megatron/core/tensor_parallel/cross_entropy.py", line = 45, source = "vocab_parallel_logits -= logits_max.unsqueeze(dim=-1)" }
+# expect = [{ repro = "bug" }]
+#
+# [tool.gradcase.minimal]
+# error = [
+#   { type = "RuntimeError", match = "GatherFromOneRank.* is a view and .* modified inplace. This view was created inside a custom Function", phase = "backward" },
+#   { type = "RuntimeError", match = "GatherFromOneRank.* is a view and .* modified inplace. This view was created inside a custom Function", phase = "forward" },
+# ]
+# write = { source = "logits -= logits.logsumexp" }
+# expect = [{ torch = ">=1.9", repro = "bug" }]
+# ///
 
 import importlib.util
 import os

@@ -1,3 +1,19 @@
+"""`intersect_and_union` applies a `label_map` one entry at a time, and takes each entry's mask from the tensor
+that the earlier entries have already changed. With `{0: 1, 1: 0}`, class 0 becomes 1 and then 0 again, so the
+two classes are merged instead of swapped. Nothing is raised: a perfect prediction of three equally large
+classes gets IoUs of 0.5, 0 and 1.
+
+Fix: upgrade to mmsegmentation 0.29.0, which takes the masks from a copy. The report concerns the same loop in
+`LoadAnnotations`, which was mended in 0.24.0. The metric of 0.29.0 still writes the new labels into the
+caller's array, so pass a copy of one that you need again.
+
+Upstream: in mmsegmentation 0.19.0, the write is at `mmseg/core/evaluation/metrics.py`, line 68. Clone `label`
+before the loop, and compare the clone with `old_id`.
+
+mmcv imports its compiled operators, and the formatter yapf, whose old releases need the `lib2to3` that
+Python 3.13 removed. This module calls neither. Placeholders stand in for them, and raise if they are called.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.10"
 # dependencies = ["torch==1.10.2", "torchvision==0.11.3", "numpy<1.24", "mmsegmentation==0.19.0", "mmcv==1.4.0", "opencv-python-headless<4.12", "setuptools<80"]
@@ -12,6 +28,9 @@
 # report = "https://github.com/open-mmlab/mmsegmentation/pull/1445"
 # upstream_fix = "https://github.com/open-mmlab/mmsegmentation/pull/2075"
 # library = "mmsegmentation"
+# kind = "defect"
+# affects = "mmseg.core.evaluation.mean_iou"
+# source_has = ["label_map"]
 # mechanism = "aliasing"
 # share_imports = false
 #
@@ -29,21 +48,6 @@
 # write = { source = "labels[source == old] = new" }
 # expect = [{ repro = "bug" }]
 # ///
-"""`intersect_and_union` applies a `label_map` one entry at a time, and takes each entry's mask from the tensor
-that the earlier entries have already changed. With `{0: 1, 1: 0}`, class 0 becomes 1 and then 0 again, so the
-two classes are merged instead of swapped. Nothing is raised: a perfect prediction of three equally large
-classes gets IoUs of 0.5, 0 and 1.
-
-Fix: upgrade to mmsegmentation 0.29.0, which takes the masks from a copy. The report concerns the same loop in
-`LoadAnnotations`, which was mended in 0.24.0. The metric of 0.29.0 still writes the new labels into the
-caller's array, so pass a copy of one that you need again.
-
-Upstream: in mmsegmentation 0.19.0, the write is at `mmseg/core/evaluation/metrics.py`, line 68. Clone `label`
-before the loop, and compare the clone with `old_id`.
-
-mmcv imports its compiled operators, and the formatter yapf, whose old releases need the `lib2to3` that
-Python 3.13 removed. This module calls neither. Placeholders stand in for them, and raise if they are called.
-"""
 
 import importlib.util
 import sys

@@ -1,3 +1,18 @@
+"""`GeneralizedDiceLoss` weights each class by the inverse square of its volume in the target, and then loops
+over the batch to replace infinite weights. The loop calls `unbind`, whose views autograd does not let you
+write to. Fixed labels have no history, so they pass. With a target that requires grad, such as a second
+network's prediction, the loss raises even if no weight is infinite:
+
+    RuntimeError: Output 0 of UnbindBackward0 is a view and is being modified inplace. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
+
+Fix: upgrade to MONAI 0.8.1, and also override `w_func` to return a clone. The upgrade alone moves the error
+to the backward pass: it drops the loop, but still assigns to the weights, which `reciprocal` has saved.
+MONAI 1.6.2 has the same assignment. If the target needs no gradient, detach it instead.
+
+Upstream: in MONAI 0.8.0, the loop is on lines 352 to 355 of monai/losses/dice.py. In 0.8.1 the assignments
+are on lines 353 and 356. Replace them with `masked_fill`.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.10"
 # dependencies = ["torch==1.10.2", "numpy<1.24", "setuptools<80", "monai==0.8.0"]
@@ -8,6 +23,8 @@
 # report = "https://github.com/Project-MONAI/MONAI/issues/3618"
 # upstream_fix = "https://github.com/Project-MONAI/MONAI/pull/3619"
 # library = "monai"
+# kind = "defect"
+# affects = "monai.losses.GeneralizedDiceLoss"
 # mechanism = "multi-output-view"
 #
 # [tool.gradcase.full]
@@ -27,20 +44,6 @@
 # write = { source = "row[row.isinf()] = 0" }
 # expect = [{ repro = "bug" }]
 # ///
-"""`GeneralizedDiceLoss` weights each class by the inverse square of its volume in the target, and then loops
-over the batch to replace infinite weights. The loop calls `unbind`, whose views autograd does not let you
-write to. Fixed labels have no history, so they pass. With a target that requires grad, such as a second
-network's prediction, the loss raises even if no weight is infinite:
-
-    RuntimeError: Output 0 of UnbindBackward0 is a view and is being modified inplace. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
-
-Fix: upgrade to MONAI 0.8.1, and also override `w_func` to return a clone. The upgrade alone moves the error
-to the backward pass: it drops the loop, but still assigns to the weights, which `reciprocal` has saved.
-MONAI 1.6.2 has the same assignment. If the target needs no gradient, detach it instead.
-
-Upstream: in MONAI 0.8.0, the loop is on lines 352 to 355 of monai/losses/dice.py. In 0.8.1 the assignments
-are on lines 353 and 356. Replace them with `masked_fill`.
-"""
 
 import importlib.util
 

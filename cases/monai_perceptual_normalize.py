@@ -1,3 +1,17 @@
+"""`PerceptualLoss(spatial_dims=2, network_type="resnet50")` applies ImageNet's mean and deviation by assigning
+to the channels of both its arguments. Images with one channel are repeated first, which copies them, but RGB
+images are the caller's own. The perceptual loss is right and nothing is raised. An L1 loss that is computed
+next sees the normalised images, so it and its gradient are 4.4 times too large. If an earlier operation has
+saved either image, as a final sigmoid does, backward raises the version error instead.
+
+Fix: pass clones of both images.
+
+Upstream: in MONAI 1.6.2, `torchvision_zscore_norm` writes on lines 473 to 475 of `monai/losses/perceptual.py`.
+Return `(x - mean) / std` there, with both as tensors of shape (3, 1, 1). No report of this was found.
+
+The full level gives the loss an untrained ResNet with fewer and thinner blocks, to be quick.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.8.0", "torchvision==0.23.0", "numpy", "monai==1.6.2"]
@@ -6,6 +20,9 @@
 # format = 1
 # title = "MONAI's ResNet-50 perceptual loss normalises the caller's images in place, which inflates the next loss"
 # library = "monai"
+# kind = "defect"
+# affects = "monai.losses.PerceptualLoss"
+# source_has = ["TorchvisionModelPerceptualSimilarity"]
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -24,19 +41,6 @@
 # write = { source = "images[:, channel] = (" }
 # expect = [{ repro = "bug" }]
 # ///
-"""`PerceptualLoss(spatial_dims=2, network_type="resnet50")` applies ImageNet's mean and deviation by assigning
-to the channels of both its arguments. Images with one channel are repeated first, which copies them, but RGB
-images are the caller's own. The perceptual loss is right and nothing is raised. An L1 loss that is computed
-next sees the normalised images, so it and its gradient are 4.4 times too large. If an earlier operation has
-saved either image, as a final sigmoid does, backward raises the version error instead.
-
-Fix: pass clones of both images.
-
-Upstream: in MONAI 1.6.2, `torchvision_zscore_norm` writes on lines 473 to 475 of `monai/losses/perceptual.py`.
-Return `(x - mean) / std` there, with both as tensors of shape (3, 1, 1). No report of this was found.
-
-The full level gives the loss an untrained ResNet with fewer and thinner blocks, to be quick.
-"""
 
 import importlib.util
 from unittest import SkipTest, mock

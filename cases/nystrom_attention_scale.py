@@ -1,3 +1,16 @@
+"""`NystromAttention` cuts one projection into queries, keys and values with `chunk`, rearranges them into
+heads, and scales the queries with `*=`. Autograd cannot record a write to one of several views that came
+from one call, and a view of such a view inherits the ban. So the message names the last rearrangement, and
+not `chunk`. Before torch 1.9 this was a warning. The forward pass raises, here on torch 1.10:
+
+    RuntimeError: Output 0 of ReshapeAliasBackward0 is a view and is being modified inplace. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
+
+Fix: upgrade to nystrom-attention 0.0.11, which scales out of place.
+
+Upstream: in nystrom-attention 0.0.10, line 91 of nystrom_attention/nystrom_attention.py multiplies `q` by
+the scale with `*=`. Assign the product to `q` instead.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "nystrom-attention==0.0.10", "einops==0.4.1", "numpy"]
@@ -8,6 +21,8 @@
 # report = "https://github.com/lucidrains/nystrom-attention/issues/13"
 # upstream_fix = "https://github.com/lucidrains/nystrom-attention/pull/7"
 # library = "nystrom-attention"
+# kind = "defect"
+# affects = "nystrom_attention.NystromAttention"
 # mechanism = "multi-output-view"
 #
 # [tool.gradcase.full]
@@ -22,18 +37,6 @@
 # write = { source = "query *= 0.5" }
 # expect = [{ torch = ">=1.9", repro = "bug" }]
 # ///
-"""`NystromAttention` cuts one projection into queries, keys and values with `chunk`, rearranges them into
-heads, and scales the queries with `*=`. Autograd cannot record a write to one of several views that came
-from one call, and a view of such a view inherits the ban. So the message names the last rearrangement, and
-not `chunk`. Before torch 1.9 this was a warning. The forward pass raises, here on torch 1.10:
-
-    RuntimeError: Output 0 of ReshapeAliasBackward0 is a view and is being modified inplace. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
-
-Fix: upgrade to nystrom-attention 0.0.11, which scales out of place.
-
-Upstream: in nystrom-attention 0.0.10, line 91 of nystrom_attention/nystrom_attention.py multiplies `q` by
-the scale with `*=`. Assign the product to `q` instead.
-"""
 
 import torch
 from torch import nn

@@ -1,3 +1,17 @@
+"""Opacus computes each sample's gradient in a backward hook on every layer that has parameters. From 1.5.4
+those are full backward hooks, so no layer's output may be written. torchvision's ResNet block writes to two
+of them, with `ReLU(inplace=True)` and with `out += identity`. `ModuleValidator.fix` replaces BatchNorm by
+GroupNorm and leaves both writes, so the forward pass raises:
+
+    RuntimeError: Output 0 of BackwardHookFunctionBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
+
+Fix: give the block a forward that writes nothing in place. Clearing the ReLU's `inplace` flag is not enough,
+since it leaves the `+=`. Opacus 1.5.3 uses the deprecated hooks, and 1.6.0 still uses the full ones.
+
+Upstream: in Opacus 1.5.4, line 210 of opacus/grad_sample/grad_sample_module.py registers the hook. In
+torchvision 0.20, line 94 of torchvision/models/resnet.py applies the ReLU, and line 102 adds the shortcut.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "torchvision==0.20.1", "opacus==1.5.4", "numpy"]
@@ -7,6 +21,9 @@
 # title = "Opacus 1.5.4 moves to full backward hooks, which forbid the in-place writes of a ResNet block"
 # report = "https://github.com/meta-pytorch/opacus/issues/828"
 # library = "opacus"
+# kind = "defect"
+# affects = "opacus.GradSampleModule"
+# source_has = ["GradSampleModule|add_hooks"]
 # mechanism = "hook"
 #
 # [tool.gradcase.full]
@@ -29,19 +46,6 @@
 #   { repro = "bug" },
 # ]
 # ///
-"""Opacus computes each sample's gradient in a backward hook on every layer that has parameters. From 1.5.4
-those are full backward hooks, so no layer's output may be written. torchvision's ResNet block writes to two
-of them, with `ReLU(inplace=True)` and with `out += identity`. `ModuleValidator.fix` replaces BatchNorm by
-GroupNorm and leaves both writes, so the forward pass raises:
-
-    RuntimeError: Output 0 of BackwardHookFunctionBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
-
-Fix: give the block a forward that writes nothing in place. Clearing the ReLU's `inplace` flag is not enough,
-since it leaves the `+=`. Opacus 1.5.3 uses the deprecated hooks, and 1.6.0 still uses the full ones.
-
-Upstream: in Opacus 1.5.4, line 210 of opacus/grad_sample/grad_sample_module.py registers the hook. In
-torchvision 0.20, line 94 of torchvision/models/resnet.py applies the ReLU, and line 102 adds the shortcut.
-"""
 
 import importlib.util
 

@@ -1,3 +1,14 @@
+"""`safe_merge=True` is meant to merge an adapter into a copy of the base weight, and to refuse it if the
+result is not finite. For LoHa and LoKr, the supposed copy is `weight.data`, which shares the weight's memory.
+The adapter is refused with the usual `ValueError`, but the base model already holds its NaNs, and nothing
+says so. A program that catches the error and goes on without the adapter computes NaN.
+
+Fix: upgrade to peft 0.9.0, which merges these adapters into a clone.
+
+Upstream: in peft 0.8.2, `LycorisLayer.merge` takes `weight.data` on line 134 of peft/tuners/lycoris_utils.py,
+and adds to it on line 135. Clone it on line 134.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.12"
 # dependencies = ["torch==2.0.1", "numpy<2", "peft==0.8.2", "transformers==4.30.2", "accelerate==0.21.0", "huggingface-hub==0.20.3"]
@@ -8,6 +19,9 @@
 # report = "https://github.com/huggingface/peft/pull/1505"
 # upstream_fix = "https://github.com/huggingface/peft/pull/1505"
 # library = "peft"
+# kind = "defect"
+# affects = "peft.LoHaModel.merge_and_unload"
+# source_has = ["LoHaConfig", "safe_merge"]
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -27,16 +41,6 @@
 # write = { source = "merged += update" }
 # expect = [{ repro = "bug" }]
 # ///
-"""`safe_merge=True` is meant to merge an adapter into a copy of the base weight, and to refuse it if the
-result is not finite. For LoHa and LoKr, the supposed copy is `weight.data`, which shares the weight's memory.
-The adapter is refused with the usual `ValueError`, but the base model already holds its NaNs, and nothing
-says so. A program that catches the error and goes on without the adapter computes NaN.
-
-Fix: upgrade to peft 0.9.0, which merges these adapters into a clone.
-
-Upstream: in peft 0.8.2, `LycorisLayer.merge` takes `weight.data` on line 134 of peft/tuners/lycoris_utils.py,
-and adds to it on line 135. Clone it on line 134.
-"""
 
 import contextlib
 import copy

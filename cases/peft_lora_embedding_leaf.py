@@ -1,3 +1,15 @@
+"""To train adapters under gradient checkpointing, `enable_input_require_grads()` hooks the frozen embedding
+and marks its output as requiring grad. That output is then a leaf. If LoRA targets the embedding afterwards,
+the hook stays on the layer that it wraps, and LoRA adds its update onto the leaf with `+=`. Forward raises:
+
+    RuntimeError: a leaf Variable that requires grad is being used in an in-place operation.
+
+Fix: upgrade to peft 0.10.0, which adds out of place.
+
+Upstream: in peft 0.9.0, `Embedding.forward` adds on line 628 of peft/tuners/lora/layer.py. Assign the sum
+instead.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.12"
 # dependencies = ["torch==2.0.1", "numpy<2", "peft==0.9.0", "transformers==4.30.2", "accelerate==0.21.0", "huggingface-hub==0.20.3"]
@@ -8,6 +20,9 @@
 # report = "https://github.com/huggingface/peft/issues/1553"
 # upstream_fix = "https://github.com/huggingface/peft/pull/1372"
 # library = "peft"
+# kind = "defect"
+# affects = "peft.tuners.lora.Embedding"
+# source_has = ["lora_embedding_A"]
 # mechanism = "leaf"
 #
 # [tool.gradcase.full]
@@ -27,17 +42,6 @@
 # write = { source = "embedded += self.update(ids)" }
 # expect = [{ repro = "bug" }]
 # ///
-"""To train adapters under gradient checkpointing, `enable_input_require_grads()` hooks the frozen embedding
-and marks its output as requiring grad. That output is then a leaf. If LoRA targets the embedding afterwards,
-the hook stays on the layer that it wraps, and LoRA adds its update onto the leaf with `+=`. Forward raises:
-
-    RuntimeError: a leaf Variable that requires grad is being used in an in-place operation.
-
-Fix: upgrade to peft 0.10.0, which adds out of place.
-
-Upstream: in peft 0.9.0, `Embedding.forward` adds on line 628 of peft/tuners/lora/layer.py. Assign the sum
-instead.
-"""
 
 import importlib.util
 

@@ -1,3 +1,17 @@
+"""With `tie_word_embeddings=True`, a model's `lm_head` and its input embedding have one weight. An adapter on
+`lm_head` acts only on the output, until `merge_and_unload()` adds its update to that weight. From then on it
+changes the embeddings too. Nothing is raised, and the merged model gives other logits than the one that was
+trained.
+
+Fix: give `lm_head` a copy of the weight before adding the adapter, and set `tie_word_embeddings=False` so
+that the two stay apart when the model is saved and loaded. From 0.13.0, peft warns about an adapter on a tied
+layer.
+
+Upstream: in peft 0.9.0, `Linear.merge` writes on line 348 of peft/tuners/lora/layer.py. Assigning a new
+tensor to `weight.data` does not help, since both layers hold the same parameter. The warning came in
+https://github.com/huggingface/peft/pull/2025.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.12"
 # dependencies = ["torch==2.0.1", "numpy<2", "peft==0.9.0", "transformers==4.30.2", "accelerate==0.21.0", "huggingface-hub==0.20.3"]
@@ -7,6 +21,8 @@
 # title = "Merging a LoRA adapter into a tied lm_head in peft also changes the input embeddings"
 # report = "https://github.com/huggingface/peft/issues/2018"
 # library = "peft"
+# kind = "defect"
+# affects = "peft.LoraModel.merge_and_unload"
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -25,19 +41,6 @@
 # write = { source = "head.weight.data += update" }
 # expect = [{ repro = "bug" }]
 # ///
-"""With `tie_word_embeddings=True`, a model's `lm_head` and its input embedding have one weight. An adapter on
-`lm_head` acts only on the output, until `merge_and_unload()` adds its update to that weight. From then on it
-changes the embeddings too. Nothing is raised, and the merged model gives other logits than the one that was
-trained.
-
-Fix: give `lm_head` a copy of the weight before adding the adapter, and set `tie_word_embeddings=False` so
-that the two stay apart when the model is saved and loaded. From 0.13.0, peft warns about an adapter on a tied
-layer.
-
-Upstream: in peft 0.9.0, `Linear.merge` writes on line 348 of peft/tuners/lora/layer.py. Assigning a new
-tensor to `weight.data` does not help, since both layers hold the same parameter. The warning came in
-https://github.com/huggingface/peft/pull/2025.
-"""
 
 import copy
 import importlib.util

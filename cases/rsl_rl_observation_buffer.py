@@ -1,3 +1,16 @@
+"""`PPO.act` keeps a reference to the observations, and `process_env_step` copies them into the rollout storage
+after the environment has stepped. A simulator that reuses one observation buffer has overwritten them by
+then. Each action, value and log-probability is thus stored beside the observation that followed it, and PPO
+trains on those pairs. Nothing is raised, because no tensor that autograd saved is involved.
+
+Fix: pass `act` a clone of the observations, or have the environment return a new tensor from each step.
+`.to(device)` makes no copy where the simulator and the policy are on one device.
+
+Upstream: in rsl-rl-lib 2.3.3, lines 148 and 149 of rsl_rl/algorithms/ppo.py keep the references, and line 95
+of rsl_rl/storage/rollout_storage.py makes the copy. Clone on those two lines. The report is about a later
+version, whose observations are a TensorDict; 6.1.0 still keeps the reference, on line 140.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "torchvision==0.20.1", "numpy", "rsl-rl-lib==2.3.3"]
@@ -7,6 +20,8 @@
 # title = "RSL-RL's PPO stores each observation only after the simulator has overwritten it with the next one"
 # report = "https://github.com/leggedrobotics/rsl_rl/issues/222"
 # library = "rsl-rl-lib"
+# kind = "defect"
+# affects = "rsl_rl.algorithms.PPO"
 # mechanism = "aliasing"
 # share_imports = false
 #
@@ -26,18 +41,6 @@
 # write = { source = "self.positions += 1" }
 # expect = [{ repro = "bug" }]
 # ///
-"""`PPO.act` keeps a reference to the observations, and `process_env_step` copies them into the rollout storage
-after the environment has stepped. A simulator that reuses one observation buffer has overwritten them by
-then. Each action, value and log-probability is thus stored beside the observation that followed it, and PPO
-trains on those pairs. Nothing is raised, because no tensor that autograd saved is involved.
-
-Fix: pass `act` a clone of the observations, or have the environment return a new tensor from each step.
-`.to(device)` makes no copy where the simulator and the policy are on one device.
-
-Upstream: in rsl-rl-lib 2.3.3, lines 148 and 149 of rsl_rl/algorithms/ppo.py keep the references, and line 95
-of rsl_rl/storage/rollout_storage.py makes the copy. Clone on those two lines. The report is about a later
-version, whose observations are a TensorDict; 6.1.0 still keeps the reference, on line 140.
-"""
 
 import contextlib
 import importlib.util

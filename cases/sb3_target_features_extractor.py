@@ -1,3 +1,17 @@
+"""`SACPolicy` makes one features extractor, and hands that same module to the actor, the critic and the target
+critic. The target's features therefore follow every optimizer step at once, instead of trailing behind. The
+soft update then does harm of its own: it scales the target in place by `1 - tau` and adds `tau` times the
+source, which is the tensor that it has just scaled. Each update thus shrinks the trained weights by a factor
+of `1 - tau**2`. Nothing is raised. Only extractors with weights are affected, such as that of `CnnPolicy`.
+TD3 has the same fault, and https://github.com/DLR-RM/stable-baselines3/issues/131 reports it for DQN.
+
+Fix: upgrade to stable-baselines3 0.10.0, which builds another extractor for the target. In your own agent,
+make the target with `copy.deepcopy`. Loading a `state_dict` into it does not separate a shared module.
+
+Upstream: in stable-baselines3 0.9.0, line 254 of stable_baselines3/sac/policies.py makes the extractor, and
+line 290 builds the target around it. The writes are on lines 307 and 308 of stable_baselines3/common/utils.py.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "numpy", "stable-baselines3==0.9.0", "gym==0.26.2"]
@@ -8,6 +22,8 @@
 # report = "https://github.com/DLR-RM/stable-baselines3/issues/135"
 # upstream_fix = "https://github.com/DLR-RM/stable-baselines3/pull/198"
 # library = "stable-baselines3"
+# kind = "defect"
+# affects = "stable_baselines3.sac.policies.SACPolicy"
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -24,19 +40,6 @@
 # write = { source = "slow.mul_(1 - TAU)" }
 # expect = [{ repro = "bug" }]
 # ///
-"""`SACPolicy` makes one features extractor, and hands that same module to the actor, the critic and the target
-critic. The target's features therefore follow every optimizer step at once, instead of trailing behind. The
-soft update then does harm of its own: it scales the target in place by `1 - tau` and adds `tau` times the
-source, which is the tensor that it has just scaled. Each update thus shrinks the trained weights by a factor
-of `1 - tau**2`. Nothing is raised. Only extractors with weights are affected, such as that of `CnnPolicy`.
-TD3 has the same fault, and https://github.com/DLR-RM/stable-baselines3/issues/131 reports it for DQN.
-
-Fix: upgrade to stable-baselines3 0.10.0, which builds another extractor for the target. In your own agent,
-make the target with `copy.deepcopy`. Loading a `state_dict` into it does not separate a shared module.
-
-Upstream: in stable-baselines3 0.9.0, line 254 of stable_baselines3/sac/policies.py makes the extractor, and
-line 290 builds the target around it. The writes are on lines 307 and 308 of stable_baselines3/common/utils.py.
-"""
 
 import copy
 import importlib.util
@@ -73,12 +76,12 @@ def train(device, online, target, update_target):
 
 
 def repro(device):
-    from gym.spaces import Box
+    from stable_baselines3.common.buffers import spaces  # gym's, or from 2.0 gymnasium's
     from stable_baselines3.common.utils import polyak_update
     from stable_baselines3.sac.policies import SACPolicy
 
-    spaces = Box(-1, 1, (2,)), Box(-1, 1, (1,))
-    policy = SACPolicy(*spaces, lambda _: RATE, net_arch=[4], features_extractor_class=Extractor).to(device)
+    boxes = spaces.Box(-1, 1, (2,)), spaces.Box(-1, 1, (1,))
+    policy = SACPolicy(*boxes, lambda _: RATE, net_arch=[4], features_extractor_class=Extractor).to(device)
     critic, target = policy.critic, policy.critic_target
 
     def update_target():  # as `SAC.train` does

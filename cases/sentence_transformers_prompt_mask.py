@@ -1,3 +1,15 @@
+"""With `include_prompt=False`, `Pooling` leaves the prompt out of the average by zeroing it in the caller's
+attention mask. The cached losses, such as `CachedMultipleNegativesRankingLoss`, embed each batch twice:
+without a graph for the loss, and again during the backward pass for the gradients. The second run reads the
+changed mask, so its encoder no longer sees the prompt. Nothing is raised and the loss is right, but the
+gradients belong to another function.
+
+Fix: upgrade to sentence-transformers 5.7.0, which zeroes a clone of the mask.
+
+Upstream: in sentence-transformers 5.6.1, `Pooling._exclude_prompt_from_mask` writes on lines 156 and 160 of
+sentence_transformers/sentence_transformer/modules/pooling.py. Clone the mask before them.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.7.1", "numpy", "sentence-transformers==5.6.1", "transformers==4.57.6"]
@@ -8,6 +20,9 @@
 # report = "https://github.com/huggingface/sentence-transformers/pull/3862"
 # upstream_fix = "https://github.com/huggingface/sentence-transformers/pull/3862"
 # library = "sentence-transformers"
+# kind = "defect"
+# affects = "sentence_transformers.models.Pooling"
+# source_has = ["include_prompt"]
 # mechanism = "recomputation"
 #
 # [tool.gradcase.full]
@@ -27,17 +42,6 @@
 # write = { source = "mask[:, :PROMPT_LENGTH] = 0" }
 # expect = [{ repro = "bug" }]
 # ///
-"""With `include_prompt=False`, `Pooling` leaves the prompt out of the average by zeroing it in the caller's
-attention mask. The cached losses, such as `CachedMultipleNegativesRankingLoss`, embed each batch twice:
-without a graph for the loss, and again during the backward pass for the gradients. The second run reads the
-changed mask, so its encoder no longer sees the prompt. Nothing is raised and the loss is right, but the
-gradients belong to another function.
-
-Fix: upgrade to sentence-transformers 5.7.0, which zeroes a clone of the mask.
-
-Upstream: in sentence-transformers 5.6.1, `Pooling._exclude_prompt_from_mask` writes on lines 156 and 160 of
-sentence_transformers/sentence_transformer/modules/pooling.py. Clone the mask before them.
-"""
 
 import importlib.util
 import sys
@@ -102,8 +106,8 @@ def repro(device):
     importlib.import_module("transformers")
     supply_placeholders("scipy", "scipy.sparse", "scipy.stats", "sklearn", "sklearn.metrics")
     from sentence_transformers import SentenceTransformer
-    from sentence_transformers.sentence_transformer.losses import CachedMultipleNegativesRankingLoss
-    from sentence_transformers.sentence_transformer.modules import Pooling
+    from sentence_transformers.losses import CachedMultipleNegativesRankingLoss
+    from sentence_transformers.models import Pooling
 
     encoder = Encoder()
     model = SentenceTransformer(modules=[encoder, Pooling(4, include_prompt=False)], device=str(device))

@@ -1,3 +1,21 @@
+"""From shap 0.43, `DeepExplainer` puts a full backward hook on every layer, so each returns a view that
+autograd must not see changed. torchvision's residual blocks write to two such views: with an in-place ReLU,
+and with `out += identity`. Setting `inplace=False` only moves the error to the addition. Forward raises:
+
+    RuntimeError: Output 0 of BackwardHookFunctionBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
+
+Fix: run the same layers through a `forward` that works out of place. Give each ReLU its own module, too,
+because shap remembers one input for each. The attributions then add up to the change in the output.
+
+Upstream: shap 0.43.0 adds the hooks at `shap/explainers/_deep/deep_pytorch.py`, line 83. In torchvision 0.11,
+`BasicBlock` writes at `torchvision/models/resnet.py`, lines 72, 80 and 81. In your copy of the block, use two
+out-of-place ReLUs, and change `out += identity` to `out = out + identity`.
+https://github.com/pytorch/vision/issues/6699 meets the same lines with a full backward hook of its own.
+
+These releases of shap import their plots whenever matplotlib is installed, and the plots fail on NumPy 2.
+Nothing is plotted here, so matplotlib is hidden while shap is imported.
+"""
+
 # /// script
 # requires-python = ">=3.9,<3.12"
 # dependencies = ["torch==2.1.2", "torchvision==0.16.2", "numpy<2", "shap==0.43.0"]
@@ -7,6 +25,9 @@
 # title = "shap's DeepExplainer hooks every layer of a ResNet, whose blocks work in place"
 # report = "https://github.com/shap/shap/issues/3466"
 # library = "shap"
+# kind = "defect"
+# affects = "shap.DeepExplainer"
+# source_has = ["PyTorchDeep|PyTorchDeepExplainer"]
 # mechanism = "hook"
 # share_imports = false
 #
@@ -31,23 +52,6 @@
 #   { repro = "bug" },
 # ]
 # ///
-"""From shap 0.43, `DeepExplainer` puts a full backward hook on every layer, so each returns a view that
-autograd must not see changed. torchvision's residual blocks write to two such views: with an in-place ReLU,
-and with `out += identity`. Setting `inplace=False` only moves the error to the addition. Forward raises:
-
-    RuntimeError: Output 0 of BackwardHookFunctionBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
-
-Fix: run the same layers through a `forward` that works out of place. Give each ReLU its own module, too,
-because shap remembers one input for each. The attributions then add up to the change in the output.
-
-Upstream: shap 0.43.0 adds the hooks at `shap/explainers/_deep/deep_pytorch.py`, line 83. In torchvision 0.11,
-`BasicBlock` writes at `torchvision/models/resnet.py`, lines 72, 80 and 81. In your copy of the block, use two
-out-of-place ReLUs, and change `out += identity` to `out = out + identity`.
-https://github.com/pytorch/vision/issues/6699 meets the same lines with a full backward hook of its own.
-
-These releases of shap import their plots whenever matplotlib is installed, and the plots fail on NumPy 2.
-Nothing is plotted here, so matplotlib is hidden while shap is imported.
-"""
 
 import copy
 import importlib.util

@@ -1,20 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "SinGAN takes several generator steps on one fake image, whose graph the first step has spoiled"
-# report = "https://github.com/tamarott/SinGAN/issues/148"
-# library = "SinGAN"
-# mechanism = "step-before-backward"
-# code = "reduction"
-#
-# [tool.gradcase.full]
-# error = { type = "RuntimeError", match = 'FloatTensor \[3, 4, 3, 3\]\] is at version 2; expected version 1', phase = "backward" }
-# write = { source = "optimizer.step()" }
-# expect = [{ repro = "bug" }]
-# ///
 """SinGAN makes a fake image while it trains the discriminator, and then takes three generator steps on that same
 image, keeping its graph with `retain_graph=True`. The graph refers to the generator's weights, which the first
 of those steps overwrites. The second backward pass raises, with the shape of the last convolution's weight:
@@ -30,6 +13,26 @@ the image and line 178 runs the backward pass. Repeat the former at the top of t
 
 This is a reduction to plain torch: the repository is a set of scripts, with no package to install.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "SinGAN takes several generator steps on one fake image, whose graph the first step has spoiled"
+# report = "https://github.com/tamarott/SinGAN/issues/148"
+# library = "SinGAN"
+# kind = "defect"
+# affects = "SinGAN.training.train_single_scale"
+# mechanism = "step-before-backward"
+# code = "reduction"
+#
+# [tool.gradcase.full]
+# error = { type = "RuntimeError", match = 'FloatTensor \[3, 4, 3, 3\]\] is at version 2; expected version 1', phase = "backward" }
+# write = { source = "optimizer.step()" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import torch
 from torch import nn

@@ -1,25 +1,3 @@
-# /// script
-# requires-python = ">=3.8,<3.10"
-# dependencies = ["torch==1.10.2", "numpy<2", "setuptools<70"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "3DETR's transformer layers run an in-place Dropout on a ReLU's output"
-# report = "https://github.com/facebookresearch/3detr/issues/12"
-# library = "3DETR"
-# mechanism = "saved-output"
-# code = "reduction"
-#
-# [tool.gradcase.full]
-# error = { type = "RuntimeError", match = "output 0 of Relu.* is at version 1; expected version 0", phase = "backward" }
-# write = { source = "hidden = functional.dropout(hidden, 0.1, self.training, inplace=True)" }
-# expect = [{ torch = ">=1.10", repro = "bug" }]
-#
-# [tool.gradcase.minimal]
-# error = { type = "RuntimeError", match = "output 0 of Relu.* is at version 1; expected version 0", phase = "backward" }
-# write = { source = "hidden = functional.dropout(hidden, 0.1, self.training, inplace=True)" }
-# expect = [{ torch = ">=1.10", repro = "bug" }]
-# ///
 """From torch 1.10, ReLU's backward keeps its result instead of its input. In 3DETR's encoder and decoder
 layers, `Dropout(inplace=True)` comes right after the feed-forward ReLU, and overwrites that result.
 Backward raises:
@@ -35,6 +13,31 @@ the flag off those two, and leave `dropout1`, `dropout2` and `dropout3` as they 
 
 3DETR is on no package registry, so the layers are our own reduction.
 """
+
+# /// script
+# requires-python = ">=3.8,<3.10"
+# dependencies = ["torch==1.10.2", "numpy<2", "setuptools<70"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "3DETR's transformer layers run an in-place Dropout on a ReLU's output"
+# report = "https://github.com/facebookresearch/3detr/issues/12"
+# library = "3DETR"
+# kind = "defect"
+# affects = "models.transformer.TransformerEncoderLayer"
+# mechanism = "saved-output"
+# code = "reduction"
+#
+# [tool.gradcase.full]
+# error = { type = "RuntimeError", match = "output 0 of Relu.* is at version 1; expected version 0", phase = "backward" }
+# write = { source = "hidden = functional.dropout(hidden, 0.1, self.training, inplace=True)" }
+# expect = [{ torch = ">=1.10", repro = "bug" }]
+#
+# [tool.gradcase.minimal]
+# error = { type = "RuntimeError", match = "output 0 of Relu.* is at version 1; expected version 0", phase = "backward" }
+# write = { source = "hidden = functional.dropout(hidden, 0.1, self.training, inplace=True)" }
+# expect = [{ torch = ">=1.10", repro = "bug" }]
+# ///
 
 import torch
 from torch import nn

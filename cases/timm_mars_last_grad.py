@@ -1,3 +1,15 @@
+"""MARS corrects each gradient by its difference from the previous one. timm's `Mars` remembers the previous
+gradient by reference. `zero_grad(set_to_none=False)`, the default before torch 2.0, clears that same tensor,
+and the next backward pass fills it. The difference is then always zero. Nothing is raised, and the model
+trains as under AdamW with clipped gradients.
+
+Fix: upgrade to timm 1.0.30, which copies the gradient. Before that release, call
+`zero_grad(set_to_none=True)`.
+
+Upstream: in timm 1.0.29, line 205 of timm/optim/mars.py stores the reference. Copy the gradient into
+`state['last_grad']` instead.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "torchvision==0.20.1", "timm==1.0.29", "numpy"]
@@ -8,6 +20,9 @@
 # report = "https://github.com/huggingface/pytorch-image-models/pull/2786"
 # upstream_fix = "https://github.com/huggingface/pytorch-image-models/pull/2786"
 # library = "timm"
+# kind = "defect"
+# affects = "timm.optim.Mars"
+# source_has = ["class Mars"]
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -27,17 +42,6 @@
 # write = { source = "optimizer.zero_grad(set_to_none=False)" }
 # expect = [{ repro = "bug" }]
 # ///
-"""MARS corrects each gradient by its difference from the previous one. timm's `Mars` remembers the previous
-gradient by reference. `zero_grad(set_to_none=False)`, the default before torch 2.0, clears that same tensor,
-and the next backward pass fills it. The difference is then always zero. Nothing is raised, and the model
-trains as under AdamW with clipped gradients.
-
-Fix: upgrade to timm 1.0.30, which copies the gradient. Before that release, call
-`zero_grad(set_to_none=True)`.
-
-Upstream: in timm 1.0.29, line 205 of timm/optim/mars.py stores the reference. Copy the gradient into
-`state['last_grad']` instead.
-"""
 
 import importlib.util
 

@@ -1,20 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "An in-place Swish proposed for timm overwrites the input that its custom Function keeps for backward"
-# report = "https://github.com/huggingface/pytorch-image-models/pull/156"
-# library = "timm"
-# mechanism = "saved-input"
-# code = "reduction"
-#
-# [tool.gradcase.full]
-# silent = "gradients"
-# write = { source = "x.mul_(x.sigmoid())" }
-# expect = [{ repro = "bug" }]
-# ///
 """timm's memory-efficient Swish and Mish were custom Functions that keep only their input, and compute the
 derivative from it. A pull request made their forward passes work in place. torch notes the version of a saved
 tensor only once `forward` has returned, so a write inside `forward` goes unnoticed, even after the call of
@@ -28,6 +11,26 @@ Upstream: the pull request changes `mul` to `mul_` on lines 21 and 53 of timm/mo
 Leave both lines as they were. It was turned down for this reason and no release of timm has the bug, so the
 Function here is our own reduction.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "An in-place Swish proposed for timm overwrites the input that its custom Function keeps for backward"
+# report = "https://github.com/huggingface/pytorch-image-models/pull/156"
+# library = "timm"
+# kind = "misuse"
+# affects = "torch.autograd.Function"
+# mechanism = "saved-input"
+# code = "reduction"
+#
+# [tool.gradcase.full]
+# silent = "gradients"
+# write = { source = "x.mul_(x.sigmoid())" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import torch
 from torch.nn import functional

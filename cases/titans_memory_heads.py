@@ -1,3 +1,15 @@
+"""`NeuralMemory` makes the weights of its heads with `einops.repeat`, which returns an expanded view: every
+head points at the same memory. Forward and backward only read it. Moving the module to another device makes a
+real copy, and so hides the bug. The optimizer's step has to write a different value for each head, and raises:
+
+    RuntimeError: unsupported operation: more than one element of the written-to tensor refers to a single memory location. Please clone() the tensor before performing the operation.
+
+Fix: clone each expanded parameter before you build the optimizer.
+
+Upstream: in titans-pytorch 0.5.5, the views are made at `titans_pytorch/neural_memory.py`, line 387. Call
+`.clone()` on each result of `repeat` there.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.9.1", "numpy", "titans-pytorch==0.5.5", "tensordict==0.7.2"]
@@ -7,6 +19,8 @@
 # title = "The heads of NeuralMemory in titans-pytorch share one copy of their weights, so no optimizer can step"
 # report = "https://github.com/lucidrains/titans-pytorch/issues/64"
 # library = "titans-pytorch"
+# kind = "defect"
+# affects = "titans_pytorch.NeuralMemory"
 # mechanism = "overlapping-memory"
 #
 # [tool.gradcase.full]
@@ -26,17 +40,6 @@
 # write = { source = "optimizer.step()" }
 # expect = [{ repro = "bug" }]
 # ///
-"""`NeuralMemory` makes the weights of its heads with `einops.repeat`, which returns an expanded view: every
-head points at the same memory. Forward and backward only read it. Moving the module to another device makes a
-real copy, and so hides the bug. The optimizer's step has to write a different value for each head, and raises:
-
-    RuntimeError: unsupported operation: more than one element of the written-to tensor refers to a single memory location. Please clone() the tensor before performing the operation.
-
-Fix: clone each expanded parameter before you build the optimizer.
-
-Upstream: in titans-pytorch 0.5.5, the views are made at `titans_pytorch/neural_memory.py`, line 387. Call
-`.clone()` on each result of `repeat` there.
-"""
 
 import importlib.util
 

@@ -1,21 +1,3 @@
-# /// script
-# requires-python = ">=3.8,<3.10"
-# dependencies = ["torch==1.9.1", "numpy<2"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "`a += a.t()` gives a matrix that is not symmetric, and from torch 1.10 is refused"
-# report = "https://github.com/pytorch/pytorch/issues/48401"
-# upstream_fix = "https://github.com/pytorch/pytorch/pull/59014"
-# library = "torch"
-# mechanism = "overlapping-memory"
-#
-# [tool.gradcase.full]
-# error = { type = "RuntimeError", match = "some elements of the input tensor and the written-to tensor refer to a single memory location", phase = "forward" }
-# silent = "values"
-# write = { source = "affinity += affinity.t()" }
-# expect = [{ torch = ">=1.10", repro = "bug" }, { device = "cpu", repro = "bug" }]
-# ///
 """`a.t()` is a view of `a`, so the sum reads elements that it has already written. Before torch 1.10, the check
 for overlap passes over any tensor that is not contiguous, such as this transpose. Nothing is
 raised there, and [[0, 1], [2, 3]] becomes [[0, 3], [5, 6]] instead of [[0, 3], [3, 6]]. From 1.10 the line raises:
@@ -27,6 +9,27 @@ Fix: add out of place, with `a = a + a.t()`.
 Upstream: `get_overlap_status` in aten/src/ATen/MemoryOverlap.cpp has to cover transposed tensors, as it does from
 torch 1.10. That turns the wrong result into the error, so your code has to change on every release.
 """
+
+# /// script
+# requires-python = ">=3.8,<3.10"
+# dependencies = ["torch==1.9.1", "numpy<2"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "`a += a.t()` gives a matrix that is not symmetric, and from torch 1.10 is refused"
+# report = "https://github.com/pytorch/pytorch/issues/48401"
+# upstream_fix = "https://github.com/pytorch/pytorch/pull/59014"
+# library = "torch"
+# kind = "misuse"
+# affects = "torch.Tensor.add_"
+# mechanism = "overlapping-memory"
+#
+# [tool.gradcase.full]
+# error = { type = "RuntimeError", match = "some elements of the input tensor and the written-to tensor refer to a single memory location", phase = "forward" }
+# silent = "values"
+# write = { source = "affinity += affinity.t()" }
+# expect = [{ torch = ">=1.10", repro = "bug" }, { device = "cpu", repro = "bug" }]
+# ///
 
 import torch
 

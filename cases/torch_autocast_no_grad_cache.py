@@ -1,24 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.10.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "After a forward under no_grad, autocast reuses its cached weights, and the layer gets no gradient"
-# report = "https://github.com/pytorch/pytorch/issues/112583"
-# upstream_fix = "https://github.com/pytorch/pytorch/pull/165068"
-# library = "torch"
-# mechanism = "inference-tensor"
-#
-# [tool.gradcase.full]
-# needs = ["torch.autocast"]
-# silent = "check"
-# write = { source = "draft = trunk(x)" }
-# expect = [
-#   { torch = "<1.10", repro = "n/a", fix = "n/a", reason = "torch.autocast came with torch 1.10" },
-#   { torch = "<2.11", repro = "bug" },
-# ]
-# ///
 """For mixed precision (AMP), autocast makes a low-precision copy of each float32 weight, and keeps it until the
 outermost block ends. A copy that was made under `no_grad` has no history, and a later forward with grad enabled
 reuses it. So a model that first runs a layer without gradients, as when it recycles its own output, never trains
@@ -32,6 +11,30 @@ Fix: upgrade to torch 2.11, or call `torch.clear_autocast_cache()` after the par
 Upstream: `cached_cast` in aten/src/ATen/autocast_mode.cpp keeps a copy whatever the grad mode. It has to make
 the copy that it keeps with grad enabled.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.10.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "After a forward under no_grad, autocast reuses its cached weights, and the layer gets no gradient"
+# report = "https://github.com/pytorch/pytorch/issues/112583"
+# upstream_fix = "https://github.com/pytorch/pytorch/pull/165068"
+# library = "torch"
+# kind = "defect"
+# affects = "torch.autocast"
+# mechanism = "inference-tensor"
+#
+# [tool.gradcase.full]
+# needs = ["torch.autocast"]
+# silent = "check"
+# write = { source = "draft = trunk(x)" }
+# expect = [
+#   { torch = "<1.10", repro = "n/a", fix = "n/a", reason = "torch.autocast came with torch 1.10" },
+#   { torch = "<2.11", repro = "bug" },
+# ]
+# ///
 
 import torch
 from torch import nn

@@ -1,23 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.10.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "Inside one autocast block, every forward uses the weights from before the optimizer's first step"
-# report = "https://github.com/X-GenGroup/Flow-Factory/pull/186"
-# library = "torch"
-# mechanism = "lost-write"
-#
-# [tool.gradcase.full]
-# needs = ["torch.autocast"]
-# silent = "check"
-# write = { source = "optimizer.step()" }
-# expect = [
-#   { torch = "<1.10", repro = "n/a", fix = "n/a", reason = "torch.autocast came with torch 1.10" },
-#   { repro = "bug" },
-# ]
-# ///
 """For mixed precision (AMP), autocast makes a low-precision copy of each float32 weight, and keeps it until the
 outermost block ends. It does not notice a write to the weight. With one block around the training loop, the
 optimizer updates the weights, but each forward goes on using the first copy. Nothing is raised: the losses are
@@ -30,6 +10,29 @@ Upstream: `cached_cast` in aten/src/ATen/autocast_mode.cpp looks a copy up by th
 its version. In torch 2.10.0, line 357 of torch/amp/autocast_mode.py drops the copies when the block ends.
 torch documents that autocast should wrap only the forward pass, so the change belongs in your training loop.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.10.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "Inside one autocast block, every forward uses the weights from before the optimizer's first step"
+# report = "https://github.com/X-GenGroup/Flow-Factory/pull/186"
+# library = "torch"
+# kind = "misuse"
+# affects = "torch.autocast"
+# mechanism = "lost-write"
+#
+# [tool.gradcase.full]
+# needs = ["torch.autocast"]
+# silent = "check"
+# write = { source = "optimizer.step()" }
+# expect = [
+#   { torch = "<1.10", repro = "n/a", fix = "n/a", reason = "torch.autocast came with torch 1.10" },
+#   { repro = "bug" },
+# ]
+# ///
 
 import torch
 from torch import nn

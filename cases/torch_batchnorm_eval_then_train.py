@@ -1,19 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.10.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "A BatchNorm forward in training silently overwrites the statistics that a forward in eval mode saved"
-# report = "https://github.com/pytorch/pytorch/issues/13402"
-# library = "torch"
-# mechanism = "saved-input"
-#
-# [tool.gradcase.full]
-# silent = "gradients"
-# write = { source = "model.train()(batch)" }
-# expect = [{ repro = "bug" }]
-# ///
 """In eval mode, BatchNorm normalises by its running statistics, and saves them for the backward pass. A forward in
 training mode updates those buffers in place, but does not advance their versions, so autograd's check misses
 the write. If it comes between an eval-mode forward and that forward's backward pass, nothing is raised, and the
@@ -25,6 +9,25 @@ forward's backward pass first.
 Upstream: in torch 2.10.0, line 194 of torch/nn/modules/batchnorm.py hands the buffers to `batch_norm`. In
 training, that operator has to advance their versions.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.10.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "A BatchNorm forward in training silently overwrites the statistics that a forward in eval mode saved"
+# report = "https://github.com/pytorch/pytorch/issues/13402"
+# library = "torch"
+# kind = "defect"
+# affects = "torch.nn.BatchNorm1d"
+# mechanism = "saved-input"
+#
+# [tool.gradcase.full]
+# silent = "gradients"
+# write = { source = "model.train()(batch)" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import torch
 from torch import nn

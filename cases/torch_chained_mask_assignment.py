@@ -1,19 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.10.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "`x[mask][:, 0] = 0` writes to a temporary copy, and leaves x unchanged"
-# report = "https://github.com/pytorch/pytorch/issues/32579"
-# library = "torch"
-# mechanism = "lost-write"
-#
-# [tool.gradcase.full]
-# silent = "values"
-# write = { source = "scores[mask][:, 0] = 0" }
-# expect = [{ repro = "bug" }]
-# ///
 """`x[mask] = 0` is one assignment to `x`. With a second index, as in `x[mask][:, 0] = 0`, Python first reads
 `x[mask]`, which for a mask or a list of indices is a copy, and then assigns to that copy. Nothing is raised: the
 scores that should have been cleared stay in the loss, and get a gradient. The same line works if the first
@@ -26,6 +10,25 @@ Fix: use one index, `x[mask, 0] = 0`, or take the view first, `x[:, 0][mask] = 0
 
 Upstream: torch copies on purpose, as NumPy does, so the change belongs in your code.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.10.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "`x[mask][:, 0] = 0` writes to a temporary copy, and leaves x unchanged"
+# report = "https://github.com/pytorch/pytorch/issues/32579"
+# library = "torch"
+# kind = "misuse"
+# affects = "torch.Tensor.__setitem__"
+# mechanism = "lost-write"
+#
+# [tool.gradcase.full]
+# silent = "values"
+# write = { source = "scores[mask][:, 0] = 0" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import torch
 from torch import nn

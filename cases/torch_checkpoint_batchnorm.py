@@ -1,19 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "Under gradient checkpointing, BatchNorm updates its running statistics twice for each batch"
-# report = "https://github.com/pytorch/pytorch/issues/96136"
-# library = "torch"
-# mechanism = "repeated-update"
-#
-# [tool.gradcase.full]
-# silent = "values"
-# write = { source = "loss.backward()" }
-# expect = [{ repro = "bug" }]
-# ///
 """Activation checkpointing runs a block's forward again during the backward pass, with all its side
 effects. BatchNorm therefore folds each batch into its running statistics twice. Nothing is raised: a batch
 whose mean is 1 moves the running mean to 0.19 instead of 0.1. The loss and the gradients are right, so this
@@ -25,6 +9,25 @@ outside the checkpoint. Switching to `eval()` for the second run changes the act
 Upstream: in torch 2.5.1, torch/utils/checkpoint.py runs the block again on line 304 (reentrant) and on line
 1519 (not reentrant). Neither restores the block's buffers, so the change belongs in your training step.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "Under gradient checkpointing, BatchNorm updates its running statistics twice for each batch"
+# report = "https://github.com/pytorch/pytorch/issues/96136"
+# library = "torch"
+# kind = "misuse"
+# affects = "torch.utils.checkpoint.checkpoint"
+# mechanism = "repeated-update"
+#
+# [tool.gradcase.full]
+# silent = "values"
+# write = { source = "loss.backward()" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import inspect
 

@@ -1,19 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.10.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "With preserve_rng_state=False, a checkpoint differentiates another dropout mask than the one that it applied"
-# report = "https://github.com/allenai/OLMo-core/pull/828"
-# library = "torch"
-# mechanism = "recomputation"
-#
-# [tool.gradcase.full]
-# silent = "gradients"
-# write = { source = "loss.backward()" }
-# expect = [{ repro = "bug" }]
-# ///
 """Each random draw advances the generator's state in place. A checkpoint normally puts the old state back for
 its second run, and `preserve_rng_state=False` saves the time that this takes. That is harmless until the block
 gains a dropout layer, which then draws a new mask during the backward pass. Nothing is raised and the loss is
@@ -25,6 +9,25 @@ Fix: leave `preserve_rng_state` at its default, `True`, for every block that dra
 Upstream: in torch 2.10.0, torch/utils/checkpoint.py restores the state on line 299 (reentrant) and on line 1583
 (not reentrant), and only if the flag is set. That is on purpose, so the change belongs in your call.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.10.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "With preserve_rng_state=False, a checkpoint differentiates another dropout mask than the one that it applied"
+# report = "https://github.com/allenai/OLMo-core/pull/828"
+# library = "torch"
+# kind = "misuse"
+# affects = "torch.utils.checkpoint.checkpoint"
+# mechanism = "recomputation"
+#
+# [tool.gradcase.full]
+# silent = "gradients"
+# write = { source = "loss.backward()" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import inspect
 

@@ -1,3 +1,14 @@
+"""RReLU saves an empty tensor for the backward pass, and only then fills it, in place, with its random slopes.
+A non-reentrant checkpoint stops its second run as soon as the last tensor has been saved. If RReLU is the
+block's last layer, that is before the slopes are written. Nothing is raised and the loss is right, but the
+gradient is multiplied by whatever the memory held, so it may also be huge or NaN.
+
+Fix: run the forward pass under `set_checkpoint_early_stop(False)`, or keep RReLU outside the checkpoint.
+
+Upstream: in torch 2.10.0, line 1120 of torch/utils/checkpoint.py ends the second run from inside the hook that
+saves a tensor. `rrelu_with_noise` has to save its `noise` after its kernel has written it.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.10.0", "numpy"]
@@ -7,6 +18,8 @@
 # title = "A checkpoint that ends in RReLU takes the slopes for its gradient from uninitialised memory"
 # report = "https://github.com/pytorch/pytorch/issues/193671"
 # library = "torch"
+# kind = "defect"
+# affects = "torch.nn.RReLU"
 # mechanism = "recomputation"
 #
 # [tool.gradcase.full]
@@ -18,16 +31,6 @@
 #   { repro = "bug" },
 # ]
 # ///
-"""RReLU saves an empty tensor for the backward pass, and only then fills it, in place, with its random slopes.
-A non-reentrant checkpoint stops its second run as soon as the last tensor has been saved. If RReLU is the
-block's last layer, that is before the slopes are written. Nothing is raised and the loss is right, but the
-gradient is multiplied by whatever the memory held, so it may also be huge or NaN.
-
-Fix: run the forward pass under `set_checkpoint_early_stop(False)`, or keep RReLU outside the checkpoint.
-
-Upstream: in torch 2.10.0, line 1120 of torch/utils/checkpoint.py ends the second run from inside the hook that
-saves a tensor. `rrelu_with_noise` has to save its `noise` after its kernel has written it.
-"""
 
 import torch
 import torch.utils.checkpoint

@@ -1,25 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "setuptools", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "Under torch.compile, `table[rows] += table[rows]` doubles a repeated row once for each repeat"
-# report = "https://github.com/pytorch/pytorch/issues/138908"
-# upstream_fix = "https://github.com/pytorch/pytorch/pull/139366"
-# library = "torch"
-# mechanism = "compile"
-# timeout = 300
-#
-# [tool.gradcase.full]
-# needs = ["torch.compile"]
-# silent = "values"
-# write = { source = "table[rows] += table[rows]" }
-# expect = [
-#   { torch = "<2.0", repro = "n/a", fix = "n/a", reason = "torch.compile came with torch 2.0" },
-#   { torch = ">=2.2,<2.7", device = "cpu", repro = "bug" },
-# ]
-# ///
 """Run eagerly, `table[rows] += table[rows]` reads all the rows and then writes them, so a row that is named
 twice is doubled once. From torch 2.2, Inductor writes straight into the table instead of into a copy, and
 fuses the reads and the writes into one loop. Nothing is raised: the second visit to the row reads what the
@@ -33,6 +11,31 @@ Upstream: in torch 2.5.1, line 329 of torch/_inductor/fx_passes/reinplace.py let
 into a write in place. The reads have to finish before that write starts. torch 2.7 mends this form in that
 way, but similar ones have been reported since: https://github.com/pytorch/pytorch/issues/197582
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "setuptools", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "Under torch.compile, `table[rows] += table[rows]` doubles a repeated row once for each repeat"
+# report = "https://github.com/pytorch/pytorch/issues/138908"
+# upstream_fix = "https://github.com/pytorch/pytorch/pull/139366"
+# library = "torch"
+# kind = "defect"
+# affects = "torch.compile"
+# mechanism = "compile"
+# timeout = 300
+#
+# [tool.gradcase.full]
+# needs = ["torch.compile"]
+# silent = "values"
+# write = { source = "table[rows] += table[rows]" }
+# expect = [
+#   { torch = "<2.0", repro = "n/a", fix = "n/a", reason = "torch.compile came with torch 2.0" },
+#   { torch = ">=2.2,<2.7", device = "cpu", repro = "bug" },
+# ]
+# ///
 
 import os
 import shutil

@@ -1,24 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.10.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "torch.compile fails on an update under no_grad that writes to a view of a parameter and returns the view"
-# report = "https://github.com/pytorch/pytorch/issues/113793"
-# library = "torch"
-# mechanism = "no-grad-view"
-# timeout = 300
-#
-# [tool.gradcase.full]
-# needs = ["torch.compile"]
-# error = { type = "RuntimeError", match = "A view was created in no_grad mode and its base or another view of its base has been modified inplace", phase = "forward" }
-# write = { source = "blocks.mul_(0.9)" }
-# expect = [
-#   { torch = "<2.0", repro = "n/a", fix = "n/a", reason = "torch.compile came with torch 2.0" },
-#   { torch = ">=2.1", repro = "bug" },
-# ]
-# ///
 """An optimizer such as Shampoo views each parameter as blocks under `no_grad`, and updates those in place. Such a
 view still requires grad, but has no history, and after the write autograd raises when asked for its `grad_fn`.
 Eager mode never asks. The compiler asks it of each result, so a function that returns the view cannot be
@@ -31,6 +10,30 @@ Fix: take the view from `weight.detach()`, which shares the memory but does not 
 Upstream: in torch 2.10.0, line 472 of torch/_functorch/_aot_autograd/collect_metadata_analysis.py reads the
 `grad_fn` of each result. It has to allow for a view that has none to give.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.10.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "torch.compile fails on an update under no_grad that writes to a view of a parameter and returns the view"
+# report = "https://github.com/pytorch/pytorch/issues/113793"
+# library = "torch"
+# kind = "defect"
+# affects = "torch.compile"
+# mechanism = "no-grad-view"
+# timeout = 300
+#
+# [tool.gradcase.full]
+# needs = ["torch.compile"]
+# error = { type = "RuntimeError", match = "A view was created in no_grad mode and its base or another view of its base has been modified inplace", phase = "forward" }
+# write = { source = "blocks.mul_(0.9)" }
+# expect = [
+#   { torch = "<2.0", repro = "n/a", fix = "n/a", reason = "torch.compile came with torch 2.0" },
+#   { torch = ">=2.1", repro = "bug" },
+# ]
+# ///
 
 import torch
 from torch import nn

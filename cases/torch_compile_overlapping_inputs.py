@@ -1,3 +1,15 @@
+"""The compiler turns a write to an input into a pure operation, and copies the result back at the end. That is
+right for the separate tensors of the first call. No guard records that they were separate, so a later call
+with two overlapping views of the same shapes reuses the graph, and reads the second view as it was before the
+write. Nothing is raised: the result is [3, 3, 3, 3] instead of [4, 4, 3, 3]. The backend here is `aot_eager`,
+since the fault lies in the stage before Inductor.
+
+Fix: make the write outside the compiled function, wherever its inputs may share memory.
+
+Upstream: in torch 2.10.0, line 1397 of torch/_functorch/_aot_autograd/runtime_wrappers.py passes over inputs
+that share no storage while the graph is traced. A written input needs a guard that it still overlaps no other.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.10.0", "numpy"]
@@ -7,6 +19,8 @@
 # title = "torch.compile reuses a graph for separate inputs when they overlap, so a write to one misses the other"
 # report = "https://github.com/pytorch/pytorch/issues/139789"
 # library = "torch"
+# kind = "defect"
+# affects = "torch.compile"
 # mechanism = "compile"
 # timeout = 300
 #
@@ -19,17 +33,6 @@
 #   { repro = "bug" },
 # ]
 # ///
-"""The compiler turns a write to an input into a pure operation, and copies the result back at the end. That is
-right for the separate tensors of the first call. No guard records that they were separate, so a later call
-with two overlapping views of the same shapes reuses the graph, and reads the second view as it was before the
-write. Nothing is raised: the result is [3, 3, 3, 3] instead of [4, 4, 3, 3]. The backend here is `aot_eager`,
-since the fault lies in the stage before Inductor.
-
-Fix: make the write outside the compiled function, wherever its inputs may share memory.
-
-Upstream: in torch 2.10.0, line 1397 of torch/_functorch/_aot_autograd/runtime_wrappers.py passes over inputs
-that share no storage while the graph is traced. A written input needs a guard that it still overlaps no other.
-"""
 
 import torch
 

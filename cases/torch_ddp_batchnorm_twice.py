@@ -1,20 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "A second forward under DistributedDataParallel (DDP) rewrites the statistics that BatchNorm saved"
-# report = "https://github.com/pytorch/pytorch/issues/175024"
-# upstream_fix = "https://github.com/pytorch/pytorch/pull/175851"
-# library = "torch"
-# mechanism = "ddp-buffer"
-#
-# [tool.gradcase.full]
-# error = { type = "RuntimeError", match = "FloatTensor \\[\\d+\\]\\] is at version \\d+; expected version \\d+", phase = "backward" }
-# write = { source = "fake_score = critic(fake).mean()" }
-# expect = [{ torch = "<2.12", repro = "bug" }]
-# ///
 """Before each forward, DistributedDataParallel copies rank 0's buffers over every rank's, in place, even
 when there is one rank. BatchNorm saves its running statistics for the backward pass, so a second forward
 before that pass spoils the first, as when a GAN's discriminator scores real and fake samples. The report
@@ -29,6 +12,26 @@ together, which changes the loss.
 Upstream: in torch 2.5.1, line 1535 of torch/nn/parallel/distributed.py starts the broadcast, and line 2198
 writes the buffers. That write has to leave their version counters alone, as it does from torch 2.12.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "A second forward under DistributedDataParallel (DDP) rewrites the statistics that BatchNorm saved"
+# report = "https://github.com/pytorch/pytorch/issues/175024"
+# upstream_fix = "https://github.com/pytorch/pytorch/pull/175851"
+# library = "torch"
+# kind = "defect"
+# affects = "torch.nn.parallel.DistributedDataParallel"
+# mechanism = "ddp-buffer"
+#
+# [tool.gradcase.full]
+# error = { type = "RuntimeError", match = "FloatTensor \\[\\d+\\]\\] is at version \\d+; expected version \\d+", phase = "backward" }
+# write = { source = "fake_score = critic(fake).mean()" }
+# expect = [{ torch = "<2.12", repro = "bug" }]
+# ///
 
 import os
 import sys

@@ -1,19 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "A lookup in an nn.Embedding with max_norm rewrites the weight that an earlier product saved"
-# report = "https://github.com/pytorch/pytorch/issues/26596"
-# library = "torch"
-# mechanism = "saved-input"
-#
-# [tool.gradcase.full]
-# error = { type = "RuntimeError", match = "FloatTensor \\[\\d+, \\d+\\]\\] is at version \\d+; expected version \\d+", phase = "backward" }
-# write = { source = "queries = self.embedding(tokens) @ self.projection" }
-# expect = [{ repro = "bug" }]
-# ///
 """With `max_norm`, every lookup rescales the rows that it reads, in the embedding's own weight. A product
 that used `embedding.weight` earlier has saved that tensor for the backward pass. The lookup counts as a
 write even when, as here, no row is over the limit. Backward raises:
@@ -26,6 +10,25 @@ shares the weight's memory and version, and drops a part of its gradient.
 Upstream: in torch 2.5.1, `embedding` rescales the weight on line 2550 of torch/nn/functional.py. torch
 documents this and has not changed it, so the change belongs in your model.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "A lookup in an nn.Embedding with max_norm rewrites the weight that an earlier product saved"
+# report = "https://github.com/pytorch/pytorch/issues/26596"
+# library = "torch"
+# kind = "misuse"
+# affects = "torch.nn.Embedding"
+# mechanism = "saved-input"
+#
+# [tool.gradcase.full]
+# error = { type = "RuntimeError", match = "FloatTensor \\[\\d+, \\d+\\]\\] is at version \\d+; expected version \\d+", phase = "backward" }
+# write = { source = "queries = self.embedding(tokens) @ self.projection" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import torch
 from torch import nn

@@ -1,26 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.10.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "Under FSDP2, `+=` on a sharded layer's output drops the hook that gathers its weights for the backward pass"
-# report = "https://github.com/pytorch/pytorch/issues/181832"
-# library = "torch"
-# mechanism = "hook"
-# timeout = 300
-#
-# [tool.gradcase.full]
-# needs = ["torch.distributed.fsdp.fully_shard"]
-# error = { type = "RuntimeError", match = "out of bounds for storage of size 0", phase = "backward" }
-# write = { source = "y += x" }
-# expect = [
-#   { torch = "<2.6", repro = "n/a", fix = "n/a", reason = "torch.distributed.fsdp.fully_shard came with torch 2.6" },
-#   { torch = "<2.7", device = "cpu", repro = "n/a", fix = "n/a", reason = "fully_shard cannot run on the CPU before torch 2.7" },
-#   { torch = "<2.12", device = "cpu", repro = "bug", fix = "crash", reason = "the proof, and not the fix, crashes: it reads a weight whose memory FSDP has freed" },
-#   { repro = "bug" },
-# ]
-# ///
 """`fully_shard` frees a layer's gathered weights after its forward, and puts a hook on the layer's output that
 gathers them again for the backward pass. If that output is a view, a write to it replaces its node in the graph,
 and the hook is lost with the old node. Any layer that ends in a reshape may return a view, and in torch 2.10
@@ -35,6 +12,32 @@ a sharded layer returns a view, but still fails: https://github.com/pytorch/pyto
 Upstream: in torch 2.10.0, line 347 of torch/distributed/fsdp/_fully_shard/_fsdp_state.py registers the hook on
 the output itself, whether or not that is a view.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.10.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "Under FSDP2, `+=` on a sharded layer's output drops the hook that gathers its weights for the backward pass"
+# report = "https://github.com/pytorch/pytorch/issues/181832"
+# library = "torch"
+# kind = "defect"
+# affects = "torch.distributed.fsdp.fully_shard"
+# mechanism = "hook"
+# timeout = 300
+#
+# [tool.gradcase.full]
+# needs = ["torch.distributed.fsdp.fully_shard"]
+# error = { type = "RuntimeError", match = "out of bounds for storage of size 0", phase = "backward" }
+# write = { source = "y += x" }
+# expect = [
+#   { torch = "<2.6", repro = "n/a", fix = "n/a", reason = "torch.distributed.fsdp.fully_shard came with torch 2.6" },
+#   { torch = "<2.7", device = "cpu", repro = "n/a", fix = "n/a", reason = "fully_shard cannot run on the CPU before torch 2.7" },
+#   { torch = "<2.12", device = "cpu", repro = "bug", fix = "crash", reason = "the proof, and not the fix, crashes: it reads a weight whose memory FSDP has freed" },
+#   { repro = "bug" },
+# ]
+# ///
 
 import os
 import sys

@@ -1,22 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "torch.func.grad (functorch) refuses a BatchNorm that updates its running statistics"
-# report = "https://github.com/pytorch/pytorch/issues/85533"
-# library = "torch"
-# mechanism = "func-transform"
-#
-# [tool.gradcase.full]
-# error = { type = "RuntimeError", match = "in-place operation \\(aten::add_\\.Tensor\\) that would mutate a captured Tensor", phase = "forward" }
-# write = { source = "gradient = func_grad(lambda x: model(x).sum())" }
-# expect = [
-#   { torch = "<1.13", repro = "n/a", fix = "n/a", reason = "torch has no function transforms before 1.13" },
-#   { repro = "bug" },
-# ]
-# ///
 """A function under `grad`, `vjp` or `jacrev` may not write to a tensor that it captured from outside. In
 training, BatchNorm does: it counts the batch in `num_batches_tracked`, and updates its running statistics.
 The forward pass raises:
@@ -30,6 +11,28 @@ instead of the batch's, and so differentiates another function.
 Upstream: in torch 2.5.1, the refused write is the count on line 173 of torch/nn/modules/batchnorm.py. The
 transforms refuse it on purpose, so the change belongs in your model.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "torch.func.grad (functorch) refuses a BatchNorm that updates its running statistics"
+# report = "https://github.com/pytorch/pytorch/issues/85533"
+# library = "torch"
+# kind = "misuse"
+# affects = "torch.func.grad"
+# mechanism = "func-transform"
+#
+# [tool.gradcase.full]
+# error = { type = "RuntimeError", match = "in-place operation \\(aten::add_\\.Tensor\\) that would mutate a captured Tensor", phase = "forward" }
+# write = { source = "gradient = func_grad(lambda x: model(x).sum())" }
+# expect = [
+#   { torch = "<1.13", repro = "n/a", fix = "n/a", reason = "torch has no function transforms before 1.13" },
+#   { repro = "bug" },
+# ]
+# ///
 
 import unittest
 

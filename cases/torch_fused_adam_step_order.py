@@ -1,22 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "With fused Adam, a GAN's optimizer.step() before the last backward silently gives a wrong gradient"
-# library = "torch"
-# mechanism = "step-before-backward"
-#
-# [tool.gradcase.full]
-# silent = "gradients"
-# write = { source = "d_optimizer.step()" }
-# expect = [
-#   { torch = "<1.13", repro = "n/a", fix = "n/a", reason = "Adam has no fused form before torch 1.13" },
-#   { torch = "<2.4", device = "cpu", repro = "n/a", fix = "n/a", reason = "fused Adam needs a GPU before torch 2.4" },
-#   { repro = "bug" },
-# ]
-# ///
 """This GAN loop steps the discriminator before the generator's loss has gone backward through it. With
 plain Adam, autograd notices that the saved weights have changed, and raises. `Adam(fused=True)` writes the
 weights without advancing their version counters, so nothing is raised. The generator's gradient then mixes
@@ -30,6 +11,28 @@ the parameters' version counters, this loop would raise. The order of the steps 
 
 No public report is known. The loop is the one in torch_gan_step_order.py.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "With fused Adam, a GAN's optimizer.step() before the last backward silently gives a wrong gradient"
+# library = "torch"
+# kind = "misuse"
+# affects = "torch.optim.Adam"
+# mechanism = "step-before-backward"
+#
+# [tool.gradcase.full]
+# silent = "gradients"
+# write = { source = "d_optimizer.step()" }
+# expect = [
+#   { torch = "<1.13", repro = "n/a", fix = "n/a", reason = "Adam has no fused form before torch 1.13" },
+#   { torch = "<2.4", device = "cpu", repro = "n/a", fix = "n/a", reason = "fused Adam needs a GPU before torch 2.4" },
+#   { repro = "bug" },
+# ]
+# ///
 
 import unittest
 

@@ -1,19 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "A GAN loop calls the discriminator's optimizer.step() before the generator's backward"
-# report = "https://github.com/pytorch/pytorch/issues/39141"
-# library = "torch"
-# mechanism = "step-before-backward"
-#
-# [tool.gradcase.full]
-# error = { type = "RuntimeError", match = "output 0 of (T|AsStrided)(Backward0?)?, is at version 2; expected version 1", phase = "backward" }
-# write = { source = "d_optimizer.step()" }
-# expect = [{ repro = "bug" }]
-# ///
 """The generator's loss passes through the discriminator, whose layers save their weights for the backward
 pass. `optimizer.step()` updates those weights in place, so the generator's backward comes too late. Before
 torch 1.5 this loop ran, with wrong gradients: the optimizers hid their writes from autograd. Now the
@@ -27,6 +11,25 @@ again, which trains the generator against the updated discriminator. `retain_gra
 Upstream: there is no upstream code to change, because the fault is in the training loop. The write is
 Adam's ordinary update, on line 432 of torch/optim/adam.py in torch 2.5.1.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "A GAN loop calls the discriminator's optimizer.step() before the generator's backward"
+# report = "https://github.com/pytorch/pytorch/issues/39141"
+# library = "torch"
+# kind = "misuse"
+# affects = "torch.optim.Optimizer.step"
+# mechanism = "step-before-backward"
+#
+# [tool.gradcase.full]
+# error = { type = "RuntimeError", match = "output 0 of (T|AsStrided)(Backward0?)?, is at version 2; expected version 1", phase = "backward" }
+# write = { source = "d_optimizer.step()" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import torch
 from torch import nn

@@ -1,22 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.10.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "load_state_dict(assign=True) splits a tied weight into two parameters, and Adam updates their memory twice"
-# report = "https://github.com/pytorch/pytorch/issues/188346"
-# library = "torch"
-# mechanism = "repeated-update"
-#
-# [tool.gradcase.full]
-# silent = "values"
-# write = { source = "optimizer.step()" }
-# expect = [
-#   { torch = "<2.1", repro = "n/a", fix = "n/a", reason = "load_state_dict has no assign before torch 2.1" },
-#   { repro = "bug" },
-# ]
-# ///
 """With `assign=True`, `load_state_dict` wraps each entry of the state in a new Parameter. An embedding that was
 tied to the output layer thus becomes two parameters, which still share one memory. Each collects only its own
 part of the gradient and gets its own optimizer state, and each step writes to that memory twice. Nothing is
@@ -28,6 +9,28 @@ Fix: tie the weights again after loading, before the optimizer is made.
 Upstream: in torch 2.10.0, lines 2486 and 2491 of torch/nn/modules/module.py make and set one Parameter for
 each name. Names that shared a Parameter before the load have to share one after it.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.10.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "load_state_dict(assign=True) splits a tied weight into two parameters, and Adam updates their memory twice"
+# report = "https://github.com/pytorch/pytorch/issues/188346"
+# library = "torch"
+# kind = "defect"
+# affects = "torch.nn.Module.load_state_dict"
+# mechanism = "repeated-update"
+#
+# [tool.gradcase.full]
+# silent = "values"
+# write = { source = "optimizer.step()" }
+# expect = [
+#   { torch = "<2.1", repro = "n/a", fix = "n/a", reason = "load_state_dict has no assign before torch 2.1" },
+#   { repro = "bug" },
+# ]
+# ///
 
 import inspect
 import unittest

@@ -1,19 +1,3 @@
-# /// script
-# requires-python = ">=3.8,<3.11"
-# dependencies = ["torch==1.13.1", "numpy<2"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "Printing a view of a parameter under torch.no_grad fails once the parameter has been updated"
-# report = "https://github.com/pytorch/pytorch/issues/99968"
-# library = "torch"
-# mechanism = "no-grad-view"
-#
-# [tool.gradcase.full]
-# error = { type = "RuntimeError", match = "A view was created in no_grad mode and its base or another view of its base has been modified inplace", phase = "forward" }
-# write = { source = "row *= 0.5" }
-# expect = [{ torch = "<2.2", repro = "bug" }]
-# ///
 """A view of a parameter that is taken under `no_grad` still requires grad, but has no history. Once the
 parameter is written to, autograd cannot say what that view's `grad_fn` is, and raises when asked for it.
 Printing asks. So this loop, which is wholly under `no_grad`, works until it logs the rows that it updates,
@@ -27,6 +11,25 @@ Fix: take the views from `weight.detach()`, which shares the memory but does not
 Upstream: in torch 1.10.2, `_str_intern` reads `grad_fn` on line 397 of torch/_tensor_str.py. Catch the
 error there, as torch 2.2 does, which prints `grad_fn=<Invalid>`.
 """
+
+# /// script
+# requires-python = ">=3.8,<3.11"
+# dependencies = ["torch==1.13.1", "numpy<2"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "Printing a view of a parameter under torch.no_grad fails once the parameter has been updated"
+# report = "https://github.com/pytorch/pytorch/issues/99968"
+# library = "torch"
+# kind = "defect"
+# affects = "torch.Tensor.__repr__"
+# mechanism = "no-grad-view"
+#
+# [tool.gradcase.full]
+# error = { type = "RuntimeError", match = "A view was created in no_grad mode and its base or another view of its base has been modified inplace", phase = "forward" }
+# write = { source = "row *= 0.5" }
+# expect = [{ torch = "<2.2", repro = "bug" }]
+# ///
 
 import torch
 from torch import nn

@@ -1,19 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.10.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "An optimizer that is given a shared layer's parameters twice updates them twice in each step"
-# report = "https://github.com/pytorch/pytorch/issues/40967"
-# library = "torch"
-# mechanism = "repeated-update"
-#
-# [tool.gradcase.full]
-# silent = "values"
-# write = { source = "optimizer.step()" }
-# expect = [{ repro = "bug" }]
-# ///
 """An actor and a critic share a trunk, so joining their lists of parameters names the trunk's twice. The
 optimizer updates each entry in place, and thus applies the trunk's gradient, which already sums both uses, two
 times. With plain SGD the trunk learns at twice the rate of the heads. torch only warns, that the "optimizer
@@ -25,6 +9,25 @@ A `set` also drops the repeats, but its order may change between runs, and a sav
 
 Upstream: in torch 2.10.0, line 1162 of torch/optim/optimizer.py finds the repeats, warns, and keeps them.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.10.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "An optimizer that is given a shared layer's parameters twice updates them twice in each step"
+# report = "https://github.com/pytorch/pytorch/issues/40967"
+# library = "torch"
+# kind = "misuse"
+# affects = "torch.optim.Optimizer"
+# mechanism = "repeated-update"
+#
+# [tool.gradcase.full]
+# silent = "values"
+# write = { source = "optimizer.step()" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import torch
 from torch import nn

@@ -1,19 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "After load_state_dict from a live optimizer, two optimizers share one momentum buffer"
-# report = "https://github.com/pytorch/pytorch/issues/196083"
-# library = "torch"
-# mechanism = "aliasing"
-#
-# [tool.gradcase.full]
-# silent = "values"
-# write = { source = "optimizer.step()" }
-# expect = [{ torch = ">=2.1", repro = "bug" }]
-# ///
 """`Optimizer.state_dict()` returns the optimizer's own tensors, and from torch 2.1 `load_state_dict` no
 longer copies those whose device and dtype already fit. Two optimizers then update one momentum buffer in
 place. Nothing is raised: stepping the second moves the idle one's momentum from 1 to 1.9. A state that has
@@ -25,6 +9,25 @@ Upstream: in torch 2.5.1, line 839 of torch/optim/optimizer.py makes only a shal
 the `.to()` on line 753 returns the tensor itself where it already fits. Passing `copy=True` to that `.to()`
 would end the sharing.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "After load_state_dict from a live optimizer, two optimizers share one momentum buffer"
+# report = "https://github.com/pytorch/pytorch/issues/196083"
+# library = "torch"
+# kind = "defect"
+# affects = "torch.optim.Optimizer.load_state_dict"
+# mechanism = "aliasing"
+#
+# [tool.gradcase.full]
+# silent = "values"
+# write = { source = "optimizer.step()" }
+# expect = [{ torch = ">=2.1", repro = "bug" }]
+# ///
 
 import copy
 

@@ -1,23 +1,3 @@
-# /// script
-# requires-python = ">=3.8,<3.10"
-# dependencies = ["torch==1.9.1", "numpy<2"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "torch.repeat_interleave of a large tensor under inference_mode is refused as an update in place"
-# report = "https://github.com/pytorch/pytorch/issues/75595"
-# library = "torch"
-# mechanism = "inference-tensor"
-#
-# [tool.gradcase.full]
-# needs = ["torch.inference_mode"]
-# error = { type = "RuntimeError", match = "Inplace update to inference tensor outside InferenceMode", phase = "forward" }
-# write = { source = "return torch.repeat_interleave(rows, 2, dim=0)" }
-# expect = [
-#   { torch = "<1.9", repro = "n/a", fix = "n/a", reason = "inference_mode came with torch 1.9" },
-#   { torch = "<1.10", device = "cpu", repro = "bug" },
-# ]
-# ///
 """Nothing here writes in place or leaves inference mode: the fault is torch 1.9's. Inference mode holds for
 one thread only. A large CPU operation is shared among worker threads, which are not in that mode, and torch
 refuses their writes to the operation's own result. A small tensor passes, and so does one thread. Otherwise
@@ -31,6 +11,29 @@ help, because the input is not the tensor that is written.
 Upstream: the fault is in the compiled CPU code behind `torch.repeat_interleave` in torch 1.9, so there is
 no Python line to change. torch 1.10 does not have it.
 """
+
+# /// script
+# requires-python = ">=3.8,<3.10"
+# dependencies = ["torch==1.9.1", "numpy<2"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "torch.repeat_interleave of a large tensor under inference_mode is refused as an update in place"
+# report = "https://github.com/pytorch/pytorch/issues/75595"
+# library = "torch"
+# kind = "defect"
+# affects = "torch.repeat_interleave"
+# mechanism = "inference-tensor"
+#
+# [tool.gradcase.full]
+# needs = ["torch.inference_mode"]
+# error = { type = "RuntimeError", match = "Inplace update to inference tensor outside InferenceMode", phase = "forward" }
+# write = { source = "return torch.repeat_interleave(rows, 2, dim=0)" }
+# expect = [
+#   { torch = "<1.9", repro = "n/a", fix = "n/a", reason = "inference_mode came with torch 1.9" },
+#   { torch = "<1.10", device = "cpu", repro = "bug" },
+# ]
+# ///
 
 import torch
 

@@ -1,24 +1,3 @@
-# /// script
-# requires-python = ">=3.8,<3.10"
-# dependencies = ["torch==1.9.1", "numpy<2"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "A GAN's second forward through parametrizations.spectral_norm overwrites the vectors that the first saved"
-# report = "https://github.com/pytorch/pytorch/issues/66363"
-# upstream_fix = "https://github.com/pytorch/pytorch/pull/62293"
-# library = "torch"
-# mechanism = "saved-input"
-#
-# [tool.gradcase.full]
-# needs = ["torch.nn.utils.parametrizations.spectral_norm"]
-# error = { type = "RuntimeError", match = "FloatTensor \\[\\d+\\]\\] is at version 1; expected version 0", phase = "backward" }
-# write = { source = "fake_score = critic(fake).mean()" }
-# expect = [
-#   { torch = "<1.9", repro = "n/a", fix = "n/a", reason = "nn.utils.parametrizations came with torch 1.9" },
-#   { torch = "<1.10", repro = "bug" },
-# ]
-# ///
 """In training, each forward through a spectrally normalised layer refines two vectors, `u` and `v`, in
 place, and then saves them for the backward pass. In torch 1.9, `parametrizations.spectral_norm` saves the
 very tensors that the next forward refines. A discriminator that scores real and fake samples before one
@@ -31,6 +10,30 @@ Fix: upgrade to torch 1.10, or use the older `nn.utils.spectral_norm`, which sav
 Upstream: in torch 1.9.1, line 92 of torch/nn/utils/parametrizations.py computes `sigma` from the buffers
 `self.u` and `self.v` themselves. Compute it from clones of them, as torch 1.10 does.
 """
+
+# /// script
+# requires-python = ">=3.8,<3.10"
+# dependencies = ["torch==1.9.1", "numpy<2"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "A GAN's second forward through parametrizations.spectral_norm overwrites the vectors that the first saved"
+# report = "https://github.com/pytorch/pytorch/issues/66363"
+# upstream_fix = "https://github.com/pytorch/pytorch/pull/62293"
+# library = "torch"
+# kind = "defect"
+# affects = "torch.nn.utils.parametrizations.spectral_norm"
+# mechanism = "saved-input"
+#
+# [tool.gradcase.full]
+# needs = ["torch.nn.utils.parametrizations.spectral_norm"]
+# error = { type = "RuntimeError", match = "FloatTensor \\[\\d+\\]\\] is at version 1; expected version 0", phase = "backward" }
+# write = { source = "fake_score = critic(fake).mean()" }
+# expect = [
+#   { torch = "<1.9", repro = "n/a", fix = "n/a", reason = "nn.utils.parametrizations came with torch 1.9" },
+#   { torch = "<1.10", repro = "bug" },
+# ]
+# ///
 
 import torch
 from torch import nn

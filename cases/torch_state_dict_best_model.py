@@ -1,19 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.10.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "The best weights, kept with model.state_dict(), follow the training and end as the last weights"
-# report = "https://github.com/pytorch/tutorials/pull/188"
-# library = "torch"
-# mechanism = "aliasing"
-#
-# [tool.gradcase.full]
-# silent = "values"
-# write = { source = "optimizer.step()" }
-# expect = [{ repro = "bug" }]
-# ///
 """`state_dict()` returns tensors that share their memory with the model's, and the optimizer updates that memory
 in place. A state that is kept as the best so far therefore changes with every later step, and loading it at
 the end does nothing. Nothing is raised: here the model ends with its last weight, -1.5, instead of its best,
@@ -26,6 +10,25 @@ shares the tensors.
 Upstream: in torch 2.10.0, line 2158 of torch/nn/modules/module.py only detaches each parameter. That is on
 purpose, so the change belongs in your training loop.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.10.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "The best weights, kept with model.state_dict(), follow the training and end as the last weights"
+# report = "https://github.com/pytorch/tutorials/pull/188"
+# library = "torch"
+# kind = "misuse"
+# affects = "torch.nn.Module.state_dict"
+# mechanism = "aliasing"
+#
+# [tool.gradcase.full]
+# silent = "values"
+# write = { source = "optimizer.step()" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import copy
 import math

@@ -1,19 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.10.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "`x -= x[:, :1]` zeroes the first column, and then subtracts that zero from the others"
-# report = "https://github.com/pytorch/pytorch/issues/76891"
-# library = "torch"
-# mechanism = "overlapping-memory"
-#
-# [tool.gradcase.full]
-# silent = "values"
-# write = { source = "offsets -= offsets[:, :1]" }
-# expect = [{ torch = "<2.16", device = "cpu", repro = "bug" }]
-# ///
 """`x[:, :1]` is a view of `x`, so the subtraction overwrites its own operand. On the CPU it goes through each row
 in order: the first element becomes zero, and the others have that zero subtracted. Nothing is raised, and the
 row [1, 2, 4] becomes [0, 2, 4] instead of [0, 1, 3]. torch looks for such an overlap only between tensors that
@@ -28,6 +12,25 @@ Fix: subtract out of place, with `x = x - x[:, :1]`, or clone the column.
 Upstream: `get_overlap_status` in aten/src/ATen/MemoryOverlap.cpp answers `TooHard` for a tensor with gaps, and
 `assert_no_partial_overlap` accepts that answer.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.10.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "`x -= x[:, :1]` zeroes the first column, and then subtracts that zero from the others"
+# report = "https://github.com/pytorch/pytorch/issues/76891"
+# library = "torch"
+# kind = "misuse"
+# affects = "torch.Tensor.sub_"
+# mechanism = "overlapping-memory"
+#
+# [tool.gradcase.full]
+# silent = "values"
+# write = { source = "offsets -= offsets[:, :1]" }
+# expect = [{ torch = "<2.16", device = "cpu", repro = "bug" }]
+# ///
 
 import torch
 

@@ -1,19 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.10.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "After transpose_ on a view from view_as_real, a write to the view sends gradients to the wrong elements"
-# report = "https://github.com/pytorch/pytorch/issues/49825"
-# library = "torch"
-# mechanism = "aliasing"
-#
-# [tool.gradcase.full]
-# silent = "gradients"
-# write = { source = "parts.transpose_(0, 1)" }
-# expect = [{ repro = "bug" }]
-# ///
 """After a write to a view, autograd rebuilds the way from the base to the view. It normally does so from the
 view's strides. For `view_as_real`, whose dtype differs from its base's, it replays the calls that made the view,
 and an in-place `transpose_` is never added to those. The backward pass therefore lacks the transposition.
@@ -23,6 +7,25 @@ Fix: transpose out of place, with `parts = parts.transpose(0, 1)`, which is also
 
 Upstream: in-place view operators such as `transpose_` have to update the `view_fn` that autograd keeps for a view.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.10.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "After transpose_ on a view from view_as_real, a write to the view sends gradients to the wrong elements"
+# report = "https://github.com/pytorch/pytorch/issues/49825"
+# library = "torch"
+# kind = "defect"
+# affects = "torch.view_as_real"
+# mechanism = "aliasing"
+#
+# [tool.gradcase.full]
+# silent = "gradients"
+# write = { source = "parts.transpose_(0, 1)" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import torch
 

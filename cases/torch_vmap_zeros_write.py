@@ -1,22 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.10.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "Under torch.vmap, a function cannot fill a tensor that it made with torch.zeros"
-# report = "https://github.com/pytorch/pytorch/issues/103329"
-# library = "torch"
-# mechanism = "func-transform"
-#
-# [tool.gradcase.full]
-# error = { type = "RuntimeError", match = "vmap: inplace arithmetic\\(self, \\*extra_args\\) is not possible", phase = "forward" }
-# write = { source = "matrix[0, 0], matrix[0, 1] =" }
-# expect = [
-#   { torch = "<1.13", repro = "n/a", fix = "n/a", reason = "torch has no function transforms before 1.13" },
-#   { repro = "bug" },
-# ]
-# ///
 """Under `vmap`, a function's arguments carry a hidden batch dimension. A tensor that the function makes with
 `torch.zeros` has none, so it has no room for a whole batch of values, and a write cannot enlarge it. The
 function works on one sample. Under `vmap`, its first assignment raises:
@@ -28,6 +9,28 @@ Fix: make the tensor from a batched argument, with `new_zeros` or `zeros_like`, 
 Upstream: torch refuses the write on purpose, so the change belongs in your function. Ways to allow it are
 weighed in https://github.com/pytorch/functorch/issues/1025
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.10.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "Under torch.vmap, a function cannot fill a tensor that it made with torch.zeros"
+# report = "https://github.com/pytorch/pytorch/issues/103329"
+# library = "torch"
+# kind = "misuse"
+# affects = "torch.vmap"
+# mechanism = "func-transform"
+#
+# [tool.gradcase.full]
+# error = { type = "RuntimeError", match = "vmap: inplace arithmetic\\(self, \\*extra_args\\) is not possible", phase = "forward" }
+# write = { source = "matrix[0, 0], matrix[0, 1] =" }
+# expect = [
+#   { torch = "<1.13", repro = "n/a", fix = "n/a", reason = "torch has no function transforms before 1.13" },
+#   { repro = "bug" },
+# ]
+# ///
 
 import unittest
 

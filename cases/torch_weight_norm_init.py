@@ -1,19 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.10.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "Initialising a layer's weight after weight_norm has no effect, as in HiFi-GAN and TCN"
-# report = "https://github.com/jik876/hifi-gan/issues/145"
-# library = "torch"
-# mechanism = "lost-write"
-#
-# [tool.gradcase.full]
-# silent = "values"
-# write = { source = "conv.weight.data.normal_(0, 0.01)" }
-# expect = [{ repro = "bug" }]
-# ///
 """`weight_norm` replaces a layer's weight by two parameters, `weight_g` and `weight_v`. What remains under the
 name `weight` is a result, computed anew from those two before each forward. `weight.data.normal_(0, 0.01)`
 writes to that result, so the first forward discards it. Nothing is raised, and `layer.weight` even shows the
@@ -26,6 +10,25 @@ Fix: initialise the layer first, and apply `weight_norm` afterwards.
 Upstream: in torch 2.10.0, line 78 of torch/nn/utils/weight_norm.py replaces `weight` before each forward. That
 is how it works, so the change belongs in your model.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.10.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "Initialising a layer's weight after weight_norm has no effect, as in HiFi-GAN and TCN"
+# report = "https://github.com/jik876/hifi-gan/issues/145"
+# library = "torch"
+# kind = "misuse"
+# affects = "torch.nn.utils.weight_norm"
+# mechanism = "lost-write"
+#
+# [tool.gradcase.full]
+# silent = "values"
+# write = { source = "conv.weight.data.normal_(0, 0.01)" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import torch
 from torch import nn

@@ -1,28 +1,3 @@
-# /// script
-# requires-python = ">=3.8,<3.10"
-# dependencies = ["torch==1.7.1", "numpy<1.24", "torchaudio==0.7.2"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "torchaudio's lfilter adds its feedback in place to each sample that its loop yields"
-# report = "https://github.com/pytorch/audio/issues/704"
-# upstream_fix = "https://github.com/pytorch/audio/pull/1310"
-# library = "torchaudio"
-# mechanism = "multi-output-view"
-# share_imports = false
-#
-# [tool.gradcase.full]
-# pypi = ["torchaudio==0.7.2"]
-# python_part = ["torchaudio"]
-# error = { type = "RuntimeError", match = "Output 0 of Unbind\\w* is a view and is being modified inplace", phase = "forward" }
-# write = { file = "torchaudio/functional.py", line = 594, source = "o0.addmv_(windowed_output_signal, a_coeffs_flipped, alpha=-1)" }
-# expect = [{ repro = "bug" }]
-#
-# [tool.gradcase.minimal]
-# error = { type = "RuntimeError", match = "Output 0 of Unbind\\w* is a view and is being modified inplace", phase = "forward" }
-# write = { source = "sample -= feedback" }
-# expect = [{ repro = "bug" }]
-# ///
 """`lfilter` in torchaudio 0.7.2 first applies the numerator to the whole waveform. It then loops over the
 samples of that result, and adds the feedback to each with `addmv_`. The loop calls `unbind`, whose views
 autograd does not let you write to, so filtering a waveform that requires grad raises:
@@ -39,6 +14,34 @@ Upstream: in torchaudio 0.7.2, line 592 of torchaudio/functional.py starts the l
 This `lfilter` never calls torchaudio's compiled extension, so the extension is hidden. torchaudio 0.7.2 has
 wheels only up to Python 3.9, and a later Python gets the Python files of such a wheel.
 """
+
+# /// script
+# requires-python = ">=3.8,<3.10"
+# dependencies = ["torch==1.7.1", "numpy<1.24", "torchaudio==0.7.2"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "torchaudio's lfilter adds its feedback in place to each sample that its loop yields"
+# report = "https://github.com/pytorch/audio/issues/704"
+# upstream_fix = "https://github.com/pytorch/audio/pull/1310"
+# library = "torchaudio"
+# kind = "defect"
+# affects = "torchaudio.functional.lfilter"
+# mechanism = "multi-output-view"
+# share_imports = false
+#
+# [tool.gradcase.full]
+# pypi = ["torchaudio==0.7.2"]
+# python_part = ["torchaudio"]
+# error = { type = "RuntimeError", match = "Output 0 of Unbind\\w* is a view and is being modified inplace", phase = "forward" }
+# write = { file = "torchaudio/functional.py", line = 594, source = "o0.addmv_(windowed_output_signal, a_coeffs_flipped, alpha=-1)" }
+# expect = [{ repro = "bug" }]
+#
+# [tool.gradcase.minimal]
+# error = { type = "RuntimeError", match = "Output 0 of Unbind\\w* is a view and is being modified inplace", phase = "forward" }
+# write = { source = "sample -= feedback" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import importlib.util
 import sys

@@ -1,3 +1,17 @@
+"""`TimeMasking` in torchaudio 0.8.1 reshapes its input and assigns to a band of the result. `reshape`
+returns a view where it can, so the band is wiped from the caller's spectrogram too, and nothing is raised. A
+clean target is then no longer clean, and a cached spectrogram loses another band in each epoch.
+
+Fix: upgrade to torchaudio 0.9.0, which masks out of place, or pass it a clone.
+
+Upstream: in torchaudio 0.8.1, the writes are in `mask_along_axis`, at `torchaudio/functional/functional.py`,
+lines 649 and 651. Replace both assignments with `masked_fill`, and return its result.
+
+torchaudio's compiled extension fits one build of torch only, and masking never calls it. It is hidden here,
+and the three operators that the import looks up are placeholders that raise if they are called. Both releases
+have wheels only up to Python 3.9, so a later Python gets the Python files of those wheels.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.10"
 # dependencies = ["torch==1.8.1", "numpy<1.24", "torchaudio==0.8.1"]
@@ -7,6 +21,8 @@
 # title = "torchaudio's TimeMasking masks the caller's spectrogram as well as the one that it returns"
 # report = "https://github.com/pytorch/audio/issues/1478"
 # library = "torchaudio"
+# kind = "defect"
+# affects = "torchaudio.transforms.TimeMasking"
 # mechanism = "aliasing"
 # share_imports = false
 #
@@ -23,19 +39,6 @@
 # write = { source = "frames[:, band] = 0" }
 # expect = [{ repro = "bug" }]
 # ///
-"""`TimeMasking` in torchaudio 0.8.1 reshapes its input and assigns to a band of the result. `reshape`
-returns a view where it can, so the band is wiped from the caller's spectrogram too, and nothing is raised. A
-clean target is then no longer clean, and a cached spectrogram loses another band in each epoch.
-
-Fix: upgrade to torchaudio 0.9.0, which masks out of place, or pass it a clone.
-
-Upstream: in torchaudio 0.8.1, the writes are in `mask_along_axis`, at `torchaudio/functional/functional.py`,
-lines 649 and 651. Replace both assignments with `masked_fill`, and return its result.
-
-torchaudio's compiled extension fits one build of torch only, and masking never calls it. It is hidden here,
-and the three operators that the import looks up are placeholders that raise if they are called. Both releases
-have wheels only up to Python 3.9, so a later Python gets the Python files of those wheels.
-"""
 
 import importlib.util
 import sys

@@ -1,3 +1,18 @@
+"""`GradCAM` puts a full backward hook on its target layer, which then returns a view that autograd must not
+see changed. DenseNet's `forward` passes the output of `features` to `F.relu(..., inplace=True)`. That ReLU
+is a function call, so clearing the `inplace` flags of the modules cannot reach it. The forward pass raises:
+
+    RuntimeError: Output 0 of BackwardHookFunctionBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
+
+Fix: upgrade to torchcam 0.3.0, which hooks the output tensor from a forward hook. A tensor's hook receives
+the gradient from before any later write. The activations that torchcam keeps are not copied, though, so its
+map is made from their rectified values.
+
+Upstream: in torchcam 0.2.0, lines 34 to 36 of torchcam/cams/gradcam.py register the backward hook. Register
+a forward hook there that calls `register_hook` on the output. The write is on line 217 of
+torchvision/models/densenet.py in torchvision 0.11, and may stay.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.10"
 # dependencies = ["torch==1.10.2", "torchvision==0.11.3", "torchcam==0.2.0", "numpy<2", "setuptools<70"]
@@ -8,6 +23,8 @@
 # report = "https://github.com/frgfm/torch-cam/issues/72"
 # upstream_fix = "https://github.com/frgfm/torch-cam/pull/80"
 # library = "torchcam"
+# kind = "defect"
+# affects = "torchcam.methods.GradCAM"
 # mechanism = "hook"
 #
 # [tool.gradcase.full]
@@ -31,20 +48,8 @@
 #   { repro = "bug" },
 # ]
 # ///
-"""`GradCAM` puts a full backward hook on its target layer, which then returns a view that autograd must not
-see changed. DenseNet's `forward` passes the output of `features` to `F.relu(..., inplace=True)`. That ReLU
-is a function call, so clearing the `inplace` flags of the modules cannot reach it. The forward pass raises:
 
-    RuntimeError: Output 0 of BackwardHookFunctionBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
-
-Fix: upgrade to torchcam 0.3.0, which hooks the output tensor from a forward hook. A tensor's hook receives
-the gradient from before any later write. The activations that torchcam keeps are not copied, though, so its
-map is made from their rectified values.
-
-Upstream: in torchcam 0.2.0, lines 34 to 36 of torchcam/cams/gradcam.py register the backward hook. Register
-a forward hook there that calls `register_hook` on the output. The write is on line 217 of
-torchvision/models/densenet.py in torchvision 0.11, and may stay.
-"""
+import importlib.util
 
 import torch
 from torch import nn
@@ -59,10 +64,10 @@ def densenet(device):
 
 
 def repro(device):
-    from torchcam.cams import GradCAM
-
+    moved = importlib.util.find_spec("torchcam.methods")
+    methods = importlib.import_module("torchcam.methods" if moved else "torchcam.cams")
     model, image = densenet(device)
-    extractor = GradCAM(model, "features")
+    extractor = methods.GradCAM(model, "features")
     return {"step": lambda: [extractor(label, model(image), normalized=False) for label in (0, 1)]}
 
 

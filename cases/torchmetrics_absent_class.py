@@ -1,3 +1,15 @@
+"""With `average="none"`, `Accuracy.compute` marks each class that it has not yet seen with -1 in the numerator.
+That numerator is not a copy: it is the metric's own count of true positives. Later batches then count up from
+-1, so a class that was absent at an earlier `compute` loses one hit, and its score can even be negative.
+Nothing is raised. `Precision` and `Recall` have the same write.
+
+Fix: upgrade to TorchMetrics 0.9.0, which marks a clone. Before that release, call `compute` only once between
+resets.
+
+Upstream: in TorchMetrics 0.8.2, line 181 of torchmetrics/functional/classification/accuracy.py names the
+count `numerator`, and line 193 writes to it. Clone it on line 181.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "numpy", "setuptools<80", "torchmetrics==0.8.2"]
@@ -8,6 +20,8 @@
 # report = "https://github.com/Lightning-AI/torchmetrics/issues/1045"
 # upstream_fix = "https://github.com/Lightning-AI/torchmetrics/pull/1046"
 # library = "torchmetrics"
+# kind = "defect"
+# affects = "torchmetrics.Accuracy"
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -22,17 +36,6 @@
 # write = { source = "numerator[total == 0] = -1" }
 # expect = [{ repro = "bug" }]
 # ///
-"""With `average="none"`, `Accuracy.compute` marks each class that it has not yet seen with -1 in the numerator.
-That numerator is not a copy: it is the metric's own count of true positives. Later batches then count up from
--1, so a class that was absent at an earlier `compute` loses one hit, and its score can even be negative.
-Nothing is raised. `Precision` and `Recall` have the same write.
-
-Fix: upgrade to TorchMetrics 0.9.0, which marks a clone. Before that release, call `compute` only once between
-resets.
-
-Upstream: in TorchMetrics 0.8.2, line 181 of torchmetrics/functional/classification/accuracy.py names the
-count `numerator`, and line 193 writes to it. Clone it on line 181.
-"""
 
 import importlib.util
 
@@ -56,9 +59,10 @@ def evaluate(device, new_metric):
 
 
 def repro(device):
-    from torchmetrics import Accuracy
+    import torchmetrics.classification as metrics
 
-    run = evaluate(device, lambda: Accuracy(num_classes=3, average="none").to(device))["step"]
+    accuracy = getattr(metrics, "MulticlassAccuracy", metrics.Accuracy)  # its name from 0.10
+    run = evaluate(device, lambda: accuracy(num_classes=3, average="none").to(device))["step"]
 
     def step():
         # Before torch 1.12, this TorchMetrics raises under any other default dtype.

@@ -1,3 +1,13 @@
+"""`pairwise_cosine_similarity` divides both of its arguments by the norms of their rows with `/=`. The
+similarities are right and nothing is raised, but the caller's embeddings have lost their lengths. Whatever is
+computed from them next, such as a Euclidean distance, is wrong.
+
+Fix: upgrade to TorchMetrics 0.10.2, which divides out of place, or pass clones.
+
+Upstream: in TorchMetrics 0.10.1, the writes are on lines 37 and 39 of
+torchmetrics/functional/pairwise/cosine.py. Change `x /=` to `x = x /`, and the same for `y`.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "numpy", "setuptools<80", "torchmetrics==0.10.1"]
@@ -8,6 +18,8 @@
 # report = "https://github.com/Lightning-AI/torchmetrics/issues/1278"
 # upstream_fix = "https://github.com/Lightning-AI/torchmetrics/pull/1288"
 # library = "torchmetrics"
+# kind = "defect"
+# affects = "torchmetrics.functional.pairwise_cosine_similarity"
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -22,15 +34,6 @@
 # write = { source = "rows /= rows.norm" }
 # expect = [{ repro = "bug" }]
 # ///
-"""`pairwise_cosine_similarity` divides both of its arguments by the norms of their rows with `/=`. The
-similarities are right and nothing is raised, but the caller's embeddings have lost their lengths. Whatever is
-computed from them next, such as a Euclidean distance, is wrong.
-
-Fix: upgrade to TorchMetrics 0.10.2, which divides out of place, or pass clones.
-
-Upstream: in TorchMetrics 0.10.1, the writes are on lines 37 and 39 of
-torchmetrics/functional/pairwise/cosine.py. Change `x /=` to `x = x /`, and the same for `y`.
-"""
 
 import importlib.util
 

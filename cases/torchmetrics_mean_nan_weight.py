@@ -1,3 +1,15 @@
+"""With a number as its `nan_strategy`, `MeanMetric` replaces each NaN by that number and gives it the weight 1.
+It has broadcast the weight to the shape of the values first, so a single weight for the batch is one memory
+location, and the assignment changes it for every element. With the weight 4 for both batches, the mean of
+(1, NaN, 3) and (8) comes out as 5.14 instead of 3.69. Nothing is raised, although torch may warn that a write
+to an expanded tensor is deprecated. The NaN in the caller's own tensor is overwritten too.
+
+Fix: pass one weight for each value, such as `torch.full_like(values, weight)`.
+
+Upstream: in torchmetrics 1.9.0, line 575 of `torchmetrics/aggregation.py` broadcasts the weight, and lines 104
+and 105 write to the values and to the weight. Use `torch.where` on both lines. No report of this was found.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.7.1", "numpy", "torchmetrics==1.9.0"]
@@ -6,6 +18,8 @@
 # format = 1
 # title = "When torchmetrics' MeanMetric replaces one NaN, it resets the weight of the whole batch to 1"
 # library = "torchmetrics"
+# kind = "defect"
+# affects = "torchmetrics.MeanMetric"
 # mechanism = "overlapping-memory"
 #
 # [tool.gradcase.full]
@@ -19,17 +33,6 @@
 # write = { source = "weights[missing] = 1" }
 # expect = [{ repro = "bug" }]
 # ///
-"""With a number as its `nan_strategy`, `MeanMetric` replaces each NaN by that number and gives it the weight 1.
-It has broadcast the weight to the shape of the values first, so a single weight for the batch is one memory
-location, and the assignment changes it for every element. With the weight 4 for both batches, the mean of
-(1, NaN, 3) and (8) comes out as 5.14 instead of 3.69. Nothing is raised, although torch may warn that a write
-to an expanded tensor is deprecated. The NaN in the caller's own tensor is overwritten too.
-
-Fix: pass one weight for each value, such as `torch.full_like(values, weight)`.
-
-Upstream: in torchmetrics 1.9.0, line 575 of `torchmetrics/aggregation.py` broadcasts the weight, and lines 104
-and 105 write to the values and to the weight. Use `torch.where` on both lines. No report of this was found.
-"""
 
 import importlib.util
 

@@ -1,24 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.7.1", "numpy", "torchmetrics==1.9.0"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "torchmetrics' visual information fidelity is declared differentiable, but zeroes a gain that it has saved"
-# library = "torchmetrics"
-# mechanism = "saved-input"
-#
-# [tool.gradcase.full]
-# pypi = ["torchmetrics==1.9.0"]
-# error = { type = "RuntimeError", match = "output 0 of (Div|IndexPut|MaskedFill).* is at version 3; expected version 0", phase = "backward" }
-# write = { file = "torchmetrics/functional/image/vif.py", line = 70, source = "g[mask] = 0" }
-# expect = [{ repro = "bug" }]
-#
-# [tool.gradcase.minimal]
-# error = { type = "RuntimeError", match = "output 0 of (Div|IndexPut|MaskedFill).* is at version 1; expected version 0", phase = "backward" }
-# write = { source = "gain[gain < 0] = 0" }
-# expect = [{ repro = "bug" }]
-# ///
 """`VisualInformationFidelity` has `is_differentiable = True`, so it may serve as a loss. At each scale it
 estimates a gain, multiplies a covariance by it, and then sets the gain to zero through three masks. The product
 had saved the gain. An assignment counts as a write even if its mask selects nothing, so backward raises for any
@@ -32,6 +11,30 @@ scores one channel.
 Upstream: in torchmetrics 1.9.0, line 67 of `torchmetrics/functional/image/vif.py` saves the gain `g`, and lines
 70, 75 and 80 overwrite it. Use `g = g.masked_fill(mask, 0)` on those three. No report of this was found.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.7.1", "numpy", "torchmetrics==1.9.0"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "torchmetrics' visual information fidelity is declared differentiable, but zeroes a gain that it has saved"
+# library = "torchmetrics"
+# kind = "defect"
+# affects = "torchmetrics.image.VisualInformationFidelity"
+# mechanism = "saved-input"
+#
+# [tool.gradcase.full]
+# pypi = ["torchmetrics==1.9.0"]
+# error = { type = "RuntimeError", match = "output 0 of (Div|IndexPut|MaskedFill).* is at version 3; expected version 0", phase = "backward" }
+# write = { file = "torchmetrics/functional/image/vif.py", line = 70, source = "g[mask] = 0" }
+# expect = [{ repro = "bug" }]
+#
+# [tool.gradcase.minimal]
+# error = { type = "RuntimeError", match = "output 0 of (Div|IndexPut|MaskedFill).* is at version 1; expected version 0", phase = "backward" }
+# write = { source = "gain[gain < 0] = 0" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import importlib.util
 from unittest import mock

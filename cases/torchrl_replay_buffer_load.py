@@ -1,3 +1,14 @@
+"""A replay buffer's `state_dict` holds its storage itself. A `LazyTensorStorage` that has not been written to
+yet has no memory to copy into, so `load_state_dict` adopts the tensor that it is given. Both buffers are then
+one ring of memory with two cursors, and a transition that is added to one can replace a transition of the
+other. Nothing is raised. A buffer that already holds data copies what it loads, and is not affected.
+
+Fix: upgrade to torchrl 0.13.3, which clones what it loads, or load `copy.deepcopy(buffer.state_dict())`.
+
+Upstream: in torchrl 0.13.2, line 980 of torchrl/data/replay_buffers/storages.py keeps the caller's tensor, and
+line 989 does the same for a TensorDict. Clone on both lines.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.10.0", "numpy", "torchrl==0.13.2"]
@@ -8,6 +19,8 @@
 # report = "https://github.com/pytorch/rl/pull/3966"
 # upstream_fix = "https://github.com/pytorch/rl/pull/3966"
 # library = "torchrl"
+# kind = "defect"
+# affects = "torchrl.data.LazyTensorStorage"
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -26,16 +39,6 @@
 # write = { source = "self.storage[self.cursor] = item" }
 # expect = [{ repro = "bug" }]
 # ///
-"""A replay buffer's `state_dict` holds its storage itself. A `LazyTensorStorage` that has not been written to
-yet has no memory to copy into, so `load_state_dict` adopts the tensor that it is given. Both buffers are then
-one ring of memory with two cursors, and a transition that is added to one can replace a transition of the
-other. Nothing is raised. A buffer that already holds data copies what it loads, and is not affected.
-
-Fix: upgrade to torchrl 0.13.3, which clones what it loads, or load `copy.deepcopy(buffer.state_dict())`.
-
-Upstream: in torchrl 0.13.2, line 980 of torchrl/data/replay_buffers/storages.py keeps the caller's tensor, and
-line 989 does the same for a TensorDict. Clone on both lines.
-"""
 
 import importlib.util
 

@@ -1,21 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "torchvision's memory-efficient DenseNet hands checkpoint a list, so its bottlenecks get no gradient"
-# report = "https://github.com/pytorch/vision/issues/2221"
-# upstream_fix = "https://github.com/pytorch/vision/pull/2236"
-# library = "torchvision"
-# mechanism = "recomputation"
-# code = "reduction"
-#
-# [tool.gradcase.full]
-# silent = "gradients"
-# write = { source = "hidden = checkpoint(self.bottleneck, features" }
-# expect = [{ repro = "bug" }]
-# ///
 """A reentrant checkpoint is a custom Function, and autograd follows only those of its arguments that are
 tensors. With `memory_efficient=True`, each DenseNet layer passed its earlier features as one list. The
 checkpoint's result then needs no gradient, and the bottleneck is never run again. Its weights are not trained,
@@ -33,6 +15,27 @@ torchvision/models/densenet.py. Unpack `input` there, and let the closure pass i
 
 The faulty torchvision belongs to torch releases older than 1.7, so the dense block is our own reduction.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "torchvision's memory-efficient DenseNet hands checkpoint a list, so its bottlenecks get no gradient"
+# report = "https://github.com/pytorch/vision/issues/2221"
+# upstream_fix = "https://github.com/pytorch/vision/pull/2236"
+# library = "torchvision"
+# kind = "defect"
+# affects = "torchvision.models.DenseNet"
+# mechanism = "recomputation"
+# code = "reduction"
+#
+# [tool.gradcase.full]
+# silent = "gradients"
+# write = { source = "hidden = checkpoint(self.bottleneck, features" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import inspect
 

@@ -1,25 +1,3 @@
-# /// script
-# requires-python = ">=3.8,<3.10"
-# dependencies = ["torch==1.9.1", "torchvision==0.10.1", "numpy<2"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "torchvision's Faster R-CNN pads images that require grad by writing to the rows of a batch"
-# report = "https://github.com/pytorch/vision/issues/5217"
-# library = "torchvision"
-# mechanism = "multi-output-view"
-#
-# [tool.gradcase.full]
-# needs = ["torchvision"]
-# error = { type = "RuntimeError", match = "A view was created in no_grad mode|is a view and (is being|its base or another view of its base has been) modified inplace", phase = "forward" }
-# write = { file = "torchvision/models/detection/transform.py", line = 224, source = "pad_img[: img.shape[0], : img.shape[1], : img.shape[2]].copy_(img)" }
-# expect = [{ torch = "<1.10", repro = "bug" }]
-#
-# [tool.gradcase.minimal]
-# error = { type = "RuntimeError", match = "A view was created in no_grad mode|is a view and (is being|its base or another view of its base has been) modified inplace", phase = "forward" }
-# write = { source = "row[:, : image.shape[1], : image.shape[2]].copy_(image)" }
-# expect = [{ repro = "bug" }]
-# ///
 """Iterating over a tensor yields views that one call made together, and autograd cannot follow a write to
 such a view. Up to 0.10, torchvision's detectors batch their images by iterating over a padded tensor and
 copying each image into its row. That fails once the images require grad, as they do for adversarial
@@ -40,6 +18,31 @@ gradient is in `images.grad`.
 The report uses `fasterrcnn_resnet50_fpn`. The full level builds the same `FasterRCNN` class on a small
 backbone.
 """
+
+# /// script
+# requires-python = ">=3.8,<3.10"
+# dependencies = ["torch==1.9.1", "torchvision==0.10.1", "numpy<2"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "torchvision's Faster R-CNN pads images that require grad by writing to the rows of a batch"
+# report = "https://github.com/pytorch/vision/issues/5217"
+# library = "torchvision"
+# kind = "defect"
+# affects = "torchvision.models.detection.FasterRCNN"
+# mechanism = "multi-output-view"
+#
+# [tool.gradcase.full]
+# needs = ["torchvision"]
+# error = { type = "RuntimeError", match = "A view was created in no_grad mode|is a view and (is being|its base or another view of its base has been) modified inplace", phase = "forward" }
+# write = { file = "torchvision/models/detection/transform.py", line = 224, source = "pad_img[: img.shape[0], : img.shape[1], : img.shape[2]].copy_(img)" }
+# expect = [{ torch = "<1.10", repro = "bug" }]
+#
+# [tool.gradcase.minimal]
+# error = { type = "RuntimeError", match = "A view was created in no_grad mode|is a view and (is being|its base or another view of its base has been) modified inplace", phase = "forward" }
+# write = { source = "row[:, : image.shape[1], : image.shape[2]].copy_(image)" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import math
 

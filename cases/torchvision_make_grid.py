@@ -1,3 +1,16 @@
+"""`for image in batch` calls `unbind`, whose views autograd does not let you write to. With
+`normalize=True, scale_each=True`, `make_grid` rescales each of them in place, so torchvision 0.8 cannot
+draw a batch that requires grad, such as a convolution's kernels. The call raises:
+
+    RuntimeError: Output 0 of UnbindBackward is a view and is being modified inplace. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
+
+Fix: detach what you only want to look at. Where the gradient is needed, rescale out of place and stack the
+results. torchvision changed, and torch did not: the minimal level fails on every release.
+
+Upstream: in torchvision 0.8, line 74 of torchvision/utils.py iterates over the batch, and line 64 writes to
+each image. Run `make_grid` under `no_grad`, as torchvision does from 0.9.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.10"
 # dependencies = ["torch==1.7.1", "torchvision==0.8.2", "numpy<2"]
@@ -7,6 +20,8 @@
 # title = "torchvision's make_grid normalises a batch that requires grad by writing to each image in a loop"
 # report = "https://github.com/pytorch/vision/issues/3025"
 # library = "torchvision"
+# kind = "defect"
+# affects = "torchvision.utils.make_grid"
 # mechanism = "multi-output-view"
 #
 # [tool.gradcase.full]
@@ -20,18 +35,6 @@
 # write = { source = "image.sub_(image.min()).div_(image.max())" }
 # expect = [{ repro = "bug" }]
 # ///
-"""`for image in batch` calls `unbind`, whose views autograd does not let you write to. With
-`normalize=True, scale_each=True`, `make_grid` rescales each of them in place, so torchvision 0.8 cannot
-draw a batch that requires grad, such as a convolution's kernels. The call raises:
-
-    RuntimeError: Output 0 of UnbindBackward is a view and is being modified inplace. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
-
-Fix: detach what you only want to look at. Where the gradient is needed, rescale out of place and stack the
-results. torchvision changed, and torch did not: the minimal level fails on every release.
-
-Upstream: in torchvision 0.8, line 74 of torchvision/utils.py iterates over the batch, and line 64 writes to
-each image. Run `make_grid` under `no_grad`, as torchvision does from 0.9.
-"""
 
 import torch
 from torch import nn

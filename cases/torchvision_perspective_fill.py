@@ -1,27 +1,3 @@
-# /// script
-# requires-python = ">=3.11,<3.13"
-# dependencies = ["torch==2.13.0", "torchvision==0.28.0", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "torchvision's v2 RandomPerspective blends in its fill in place, on memory that also holds the saved mask"
-# library = "torchvision"
-# mechanism = "saved-input"
-#
-# [tool.gradcase.full]
-# needs = ["torchvision.transforms.v2"]
-# error = { type = "RuntimeError", match = "output 0 of AsStrided.* is at version 3; expected version 1", phase = "backward" }
-# write = { file = "torchvision/transforms/v2/functional/_geometry.py", line = 873, source = "float_img = float_img.sub_(fill_img).mul_(mask).add_(fill_img)" }
-# expect = [
-#   { torch = "<2.0", repro = "n/a", fix = "n/a", reason = "transforms.v2 came with torchvision 0.15, for torch 2.0" },
-#   { repro = "bug" },
-# ]
-#
-# [tool.gradcase.minimal]
-# error = { type = "RuntimeError", match = "output 0 of (AsStrided|Slice).* is at version 3; expected version 1", phase = "backward" }
-# write = { source = "warped.sub_(FILL).mul_(mask).add_(FILL)" }
-# expect = [{ repro = "bug" }]
-# ///
 """To find the pixels that need the fill colour, torchvision warps a channel of ones together with the image, and
 splits the result into the image and a mask. With bilinear interpolation, the v2 transforms then blend the image
 in place. The product saves the mask. No element of the mask is written, but it shares one version counter with
@@ -38,6 +14,33 @@ Upstream: in torchvision 0.28.0, the blend is on line 873 of `torchvision/transf
 Start it with `sub` in place of `sub_`, so that the other two writes go to a new tensor. No report of this was
 found.
 """
+
+# /// script
+# requires-python = ">=3.11,<3.13"
+# dependencies = ["torch==2.13.0", "torchvision==0.28.0", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "torchvision's v2 RandomPerspective blends in its fill in place, on memory that also holds the saved mask"
+# library = "torchvision"
+# kind = "defect"
+# affects = "torchvision.transforms.v2.RandomPerspective"
+# mechanism = "saved-input"
+#
+# [tool.gradcase.full]
+# needs = ["torchvision.transforms.v2"]
+# error = { type = "RuntimeError", match = "output 0 of AsStrided.* is at version 3; expected version 1", phase = "backward" }
+# write = { file = "torchvision/transforms/v2/functional/_geometry.py", line = 873, source = "float_img = float_img.sub_(fill_img).mul_(mask).add_(fill_img)" }
+# expect = [
+#   { torch = "<2.0", repro = "n/a", fix = "n/a", reason = "transforms.v2 came with torchvision 0.15, for torch 2.0" },
+#   { repro = "bug" },
+# ]
+#
+# [tool.gradcase.minimal]
+# error = { type = "RuntimeError", match = "output 0 of (AsStrided|Slice).* is at version 3; expected version 1", phase = "backward" }
+# write = { source = "warped.sub_(FILL).mul_(mask).add_(FILL)" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import torch
 from torch.nn import functional as F

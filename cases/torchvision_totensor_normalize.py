@@ -1,3 +1,16 @@
+"""`ToTensor` wraps a NumPy array without copying it, moves the channels to the front, and calls `contiguous`.
+That makes a copy of an ordinary colour image, and so does the scaling of 8-bit pixels. An image with one channel
+of floats needs neither, so the tensor is the dataset's own memory. An in-place `Normalize` then normalises the
+dataset again in each epoch. Nothing is raised: a pixel of 0.75 is read as 1, then as 2, then as 6.
+
+Fix: leave `Normalize` out of place, or copy the array before `ToTensor`. At the time of the report, and of
+https://github.com/pytorch/vision/issues/517, `Normalize` always worked in place. From torchvision 0.2.2,
+it does so only with `inplace=True`, which the case passes. `ToTensor` still shares the memory.
+
+Upstream: in torchvision 0.20.1, line 154 of torchvision/transforms/functional.py wraps the array, and line 928
+of torchvision/transforms/_functional_tensor.py writes to it. The change belongs in your list of transforms.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "torchvision==0.20.1", "numpy"]
@@ -8,6 +21,8 @@
 # report = "https://github.com/pytorch/vision/issues/680"
 # upstream_fix = "https://github.com/pytorch/vision/pull/699"
 # library = "torchvision"
+# kind = "misuse"
+# affects = "torchvision.transforms.ToTensor"
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -21,18 +36,6 @@
 # write = { source = "tensor.sub_(MEAN)" }
 # expect = [{ repro = "bug" }]
 # ///
-"""`ToTensor` wraps a NumPy array without copying it, moves the channels to the front, and calls `contiguous`.
-That makes a copy of an ordinary colour image, and so does the scaling of 8-bit pixels. An image with one channel
-of floats needs neither, so the tensor is the dataset's own memory. An in-place `Normalize` then normalises the
-dataset again in each epoch. Nothing is raised: a pixel of 0.75 is read as 1, then as 2, then as 6.
-
-Fix: leave `Normalize` out of place, or copy the array before `ToTensor`. At the time of the report, and of
-https://github.com/pytorch/vision/issues/517, `Normalize` always worked in place. From torchvision 0.2.2,
-it does so only with `inplace=True`, which the case passes. `ToTensor` still shares the memory.
-
-Upstream: in torchvision 0.20.1, line 154 of torchvision/transforms/functional.py wraps the array, and line 928
-of torchvision/transforms/_functional_tensor.py writes to it. The change belongs in your list of transforms.
-"""
 
 import importlib.util
 

@@ -1,3 +1,15 @@
+"""Hooks in TransformerLens commonly edit an activation in place, with autograd off. The activation at
+`hook_pos_embed` is only a view of the weight `W_pos`: a slice, expanded over the batch. A hook that zeroes it
+for one run therefore zeroes the weight for good. Nothing is raised and that run is right, but every later run
+is ablated too, although the hook is gone.
+
+Fix: upgrade to transformer-lens 1.2.1, which hands the hook a clone. In a hook of your own, return a new
+tensor.
+
+Upstream: in transformer-lens 1.1.1, `PosEmbed.forward` returns the view on line 93 of
+transformer_lens/components.py. Clone it there.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.11"
 # dependencies = ["torch==1.13.1", "numpy<2", "transformer-lens==1.1.1", "transformers==4.30.2", "huggingface-hub==0.16.4", "datasets==2.14.7", "pyarrow<15", "typeguard<3", "setuptools<70"]
@@ -8,6 +20,8 @@
 # report = "https://github.com/TransformerLensOrg/TransformerLens/issues/157"
 # upstream_fix = "https://github.com/TransformerLensOrg/TransformerLens/pull/194"
 # library = "transformer-lens"
+# kind = "defect"
+# affects = "transformer_lens.components.PosEmbed"
 # mechanism = "hook"
 #
 # [tool.gradcase.full]
@@ -27,17 +41,6 @@
 # write = { source = "activation[:] = 0" }
 # expect = [{ repro = "bug" }]
 # ///
-"""Hooks in TransformerLens commonly edit an activation in place, with autograd off. The activation at
-`hook_pos_embed` is only a view of the weight `W_pos`: a slice, expanded over the batch. A hook that zeroes it
-for one run therefore zeroes the weight for good. Nothing is raised and that run is right, but every later run
-is ablated too, although the hook is gone.
-
-Fix: upgrade to transformer-lens 1.2.1, which hands the hook a clone. In a hook of your own, return a new
-tensor.
-
-Upstream: in transformer-lens 1.1.1, `PosEmbed.forward` returns the view on line 93 of
-transformer_lens/components.py. Clone it there.
-"""
 
 import importlib.util
 import sys

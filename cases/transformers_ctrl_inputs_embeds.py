@@ -1,3 +1,15 @@
+"""CTRL multiplies its token embeddings by the square root of their width, with `*=`. That is harmless when it
+has looked them up from `input_ids`. Given `inputs_embeds`, it scales the caller's tensor. Nothing is raised
+and the first result is right, but each further call on that tensor starts from larger embeddings. If the
+tensor is a leaf that requires grad, as in gradient attribution, torch refuses the write instead.
+
+Fix: pass `inputs_embeds.clone()`. transformers 5.27.1 still has the write.
+
+Upstream: in transformers 4.30.2, the write is on line 457 of transformers/models/ctrl/modeling_ctrl.py.
+Assign the product instead. An unmerged change, https://github.com/huggingface/transformers/pull/47742, lists
+further models that write to their arguments.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.11"
 # dependencies = ["torch==1.13.1", "transformers==4.30.2", "huggingface-hub==0.16.4", "numpy<2"]
@@ -7,6 +19,8 @@
 # title = "CTRL in transformers scales the caller's inputs_embeds in place, so a second call gives another result"
 # report = "https://github.com/huggingface/transformers/issues/47741"
 # library = "transformers"
+# kind = "defect"
+# affects = "transformers.CTRLModel"
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -21,17 +35,6 @@
 # write = { source = "embeddings *= 2" }
 # expect = [{ repro = "bug" }]
 # ///
-"""CTRL multiplies its token embeddings by the square root of their width, with `*=`. That is harmless when it
-has looked them up from `input_ids`. Given `inputs_embeds`, it scales the caller's tensor. Nothing is raised
-and the first result is right, but each further call on that tensor starts from larger embeddings. If the
-tensor is a leaf that requires grad, as in gradient attribution, torch refuses the write instead.
-
-Fix: pass `inputs_embeds.clone()`. transformers 5.27.1 still has the write.
-
-Upstream: in transformers 4.30.2, the write is on line 457 of transformers/models/ctrl/modeling_ctrl.py.
-Assign the product instead. An unmerged change, https://github.com/huggingface/transformers/pull/47742, lists
-further models that write to their arguments.
-"""
 
 import importlib.util
 
@@ -40,7 +43,7 @@ from torch import nn
 
 
 def ctrl_and_ids(device):
-    from transformers.models.ctrl.modeling_ctrl import CTRLConfig, CTRLModel
+    from transformers import CTRLConfig, CTRLModel
 
     config = CTRLConfig(vocab_size=8, n_positions=8, n_embd=4, dff=8, n_layer=1, n_head=2)
     return CTRLModel(config).to(device).eval().requires_grad_(False), torch.tensor([[1, 2, 3]]).to(device)

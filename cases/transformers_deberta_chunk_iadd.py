@@ -1,3 +1,21 @@
+"""DeBERTa's attention cuts one projection into queries, keys and values with `chunk`, and adds a bias to
+the queries and to the values with `+=`. Autograd cannot record a write to one of several views that came
+from one call. torch 1.7 and 1.8 warn at the first write and trip an internal assertion at the second.
+From 1.9, the first write raises:
+
+    RuntimeError: Output 0 of SplitBackward0 is a view and is being modified inplace. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
+
+Fix: upgrade to transformers 3.5.0 or later, which adds out of place.
+
+Upstream: in transformers 3.4.0, the writes are at `transformers/modeling_deberta.py`, lines 574 and 575.
+Change `query_layer +=` to `query_layer = query_layer +`, and do the same for `value_layer`.
+
+Both releases are from 2020, and four shims keep them running. None touches the faulty lines. One restores
+`collections.Sequence`, which Python 3.10 removed. One supplies the text of a warning that torch 1.8 removed.
+One passes a dtype to torch's private softmax backward, which has asked for that since 1.11. The last is a
+placeholder for the tokenizer library sentencepiece, and raises if it is called.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.9"  # for the wheels of its tokenizers
 # dependencies = ["torch==1.10.2", "numpy<1.24", "setuptools<80", "transformers==3.4.0", "six"]
@@ -7,6 +25,8 @@
 # title = "DeBERTa's attention in transformers adds its biases onto the views that chunk returns"
 # report = "https://github.com/huggingface/transformers/issues/8022"
 # library = "transformers"
+# kind = "defect"
+# affects = "transformers.DebertaModel"
 # mechanism = "multi-output-view"
 # share_imports = false
 #
@@ -33,23 +53,6 @@
 # write = { source = "query += self.q_bias" }
 # expect = [{ repro = "bug" }]
 # ///
-"""DeBERTa's attention cuts one projection into queries, keys and values with `chunk`, and adds a bias to
-the queries and to the values with `+=`. Autograd cannot record a write to one of several views that came
-from one call. torch 1.7 and 1.8 warn at the first write and trip an internal assertion at the second.
-From 1.9, the first write raises:
-
-    RuntimeError: Output 0 of SplitBackward0 is a view and is being modified inplace. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
-
-Fix: upgrade to transformers 3.5.0 or later, which adds out of place.
-
-Upstream: in transformers 3.4.0, the writes are at `transformers/modeling_deberta.py`, lines 574 and 575.
-Change `query_layer +=` to `query_layer = query_layer +`, and do the same for `value_layer`.
-
-Both releases are from 2020, and four shims keep them running. None touches the faulty lines. One restores
-`collections.Sequence`, which Python 3.10 removed. One supplies the text of a warning that torch 1.8 removed.
-One passes a dtype to torch's private softmax backward, which has asked for that since 1.11. The last is a
-placeholder for the tokenizer library sentencepiece, and raises if it is called.
-"""
 
 import collections.abc
 import importlib.util
@@ -86,7 +89,8 @@ def train(device, attention):
     mask = torch.ones(2, 1, 3, 3).to(device)
 
     def step():
-        loss = attention(tokens, mask).square().sum()
+        output = attention(tokens, mask)
+        loss = (output[0] if isinstance(output, tuple) else output).square().sum()
         loss.backward()
         return loss
 
@@ -112,8 +116,9 @@ def repro(device):
     sys.modules.setdefault("sentencepiece", Placeholder("sentencepiece"))
     vars(collections).setdefault("Sequence", collections.abc.Sequence)
     vars(torch.optim.lr_scheduler).setdefault("SAVE_STATE_WARNING", "")
-    import transformers.modeling_deberta as deberta
+    from transformers import DebertaModel
 
+    deberta = sys.modules[DebertaModel.__module__]  # which moved in 4.0
     if [int(part) for part in torch.__version__.split(".")[:2]] >= [1, 11]:
         deberta._softmax_backward_data = softmax_backward
     config = deberta.DebertaConfig(hidden_size=4, num_attention_heads=2)

@@ -1,3 +1,19 @@
+"""Adapter training, such as LoRA, freezes the word embeddings. Gradient checkpointing then needs
+`enable_input_require_grads()`, which marks the embeddings' output as requiring grad. With nothing trainable
+behind it, that output is a leaf, and DeBERTa adds the position embeddings onto it with `+=`. Forward raises:
+
+    RuntimeError: a leaf Variable that requires grad is being used in an in-place operation.
+
+Fix: upgrade to transformers 4.49.0, which adds out of place. Before that release, give the word embeddings a
+second forward hook that returns a clone of their output.
+
+Upstream: in transformers 4.48.3, the writes are at `transformers/models/deberta/modeling_deberta.py`, lines
+421 and 424. Change `embeddings +=` on both lines to `embeddings = embeddings +`.
+
+Those two releases need Python 3.9. On Python 3.8, the full level runs transformers 4.30.2, which has the same
+writes, and its fix is the hook.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "numpy", "transformers==4.48.3"]
@@ -8,6 +24,8 @@
 # report = "https://github.com/huggingface/transformers/pull/35898"
 # upstream_fix = "https://github.com/huggingface/transformers/pull/35898"
 # library = "transformers"
+# kind = "defect"
+# affects = "transformers.DebertaModel"
 # mechanism = "leaf"
 #
 # [tool.gradcase.full]
@@ -27,21 +45,6 @@
 # write = { source = "embedded += self.positions" }
 # expect = [{ repro = "bug" }]
 # ///
-"""Adapter training, such as LoRA, freezes the word embeddings. Gradient checkpointing then needs
-`enable_input_require_grads()`, which marks the embeddings' output as requiring grad. With nothing trainable
-behind it, that output is a leaf, and DeBERTa adds the position embeddings onto it with `+=`. Forward raises:
-
-    RuntimeError: a leaf Variable that requires grad is being used in an in-place operation.
-
-Fix: upgrade to transformers 4.49.0, which adds out of place. Before that release, give the word embeddings a
-second forward hook that returns a clone of their output.
-
-Upstream: in transformers 4.48.3, the writes are at `transformers/models/deberta/modeling_deberta.py`, lines
-421 and 424. Change `embeddings +=` on both lines to `embeddings = embeddings +`.
-
-Those two releases need Python 3.9. On Python 3.8, the full level runs transformers 4.30.2, which has the same
-writes, and its fix is the hook.
-"""
 
 import importlib.util
 

@@ -1,3 +1,18 @@
+"""With `sinusoidal_pos_embds=True`, DistilBERT's constructor assigns sines and cosines to slices of an
+embedding's weight, and only then freezes it. A slice is a view, and from torch 1.8 a view of a leaf that
+requires grad cannot be written to. The model cannot even be built, so `from_pretrained` fails too. The
+constructor raises:
+
+    RuntimeError: a view of a leaf Variable that requires grad is being used in an in-place operation.
+
+Fix: upgrade to transformers 4.3.0, which freezes the weight first. In your own code, do the same, or fill
+the weight under `torch.no_grad()`.
+
+Upstream: in transformers 4.2.2, `create_sinusoidal_embeddings` writes to the weight on lines 76 and 77 of
+transformers/models/distilbert/modeling_distilbert.py. Move line 79, which clears `requires_grad`, above
+them.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.10"
 # dependencies = ["torch==1.10.2", "transformers==4.2.2", "numpy<2", "setuptools<70"]
@@ -8,6 +23,8 @@
 # report = "https://github.com/huggingface/transformers/pull/9917"
 # upstream_fix = "https://github.com/huggingface/transformers/pull/9917"
 # library = "transformers"
+# kind = "defect"
+# affects = "transformers.DistilBertModel"
 # mechanism = "leaf"
 #
 # [tool.gradcase.full]
@@ -23,20 +40,6 @@
 # write = { source = "self.weight[:, 0::2], self.weight[:, 1::2] = angles().sin(), angles().cos()" }
 # expect = [{ torch = ">=1.8", repro = "bug" }]
 # ///
-"""With `sinusoidal_pos_embds=True`, DistilBERT's constructor assigns sines and cosines to slices of an
-embedding's weight, and only then freezes it. A slice is a view, and from torch 1.8 a view of a leaf that
-requires grad cannot be written to. The model cannot even be built, so `from_pretrained` fails too. The
-constructor raises:
-
-    RuntimeError: a view of a leaf Variable that requires grad is being used in an in-place operation.
-
-Fix: upgrade to transformers 4.3.0, which freezes the weight first. In your own code, do the same, or fill
-the weight under `torch.no_grad()`.
-
-Upstream: in transformers 4.2.2, `create_sinusoidal_embeddings` writes to the weight on lines 76 and 77 of
-transformers/models/distilbert/modeling_distilbert.py. Move line 79, which clears `requires_grad`, above
-them.
-"""
 
 import importlib.util
 
@@ -58,7 +61,7 @@ def look_up(device, table):
 
 
 def repro(device):
-    from transformers.models.distilbert.modeling_distilbert import DistilBertConfig, DistilBertModel
+    from transformers import DistilBertConfig, DistilBertModel
 
     sizes = {"vocab_size": 8, "dim": WIDTH, "hidden_dim": 8, "n_layers": 1, "n_heads": 2}
     config = DistilBertConfig(sinusoidal_pos_embds=True, max_position_embeddings=POSITIONS, **sizes)

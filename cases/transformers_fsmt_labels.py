@@ -1,3 +1,15 @@
+"""`DataCollatorForSeq2Seq` pads labels with -100, which the loss ignores. Given a model, it then asks that model
+to make the decoder's inputs from the labels. FSMT replaces -100 by the padding token for this, but does it
+before it copies the labels. So the labels (6, 2, -100, -100) reach the loss as (6, 2, 1, 1). Nothing is raised,
+and every padded position counts in the loss and its gradients.
+
+Fix: collate without `model=`, and call `prepare_decoder_input_ids_from_labels` on a clone of the labels.
+
+Upstream: in transformers 5.27.1, `shift_tokens_right` calls `masked_fill_` on its argument on line 254 of
+`transformers/models/fsmt/modeling_fsmt.py`. Use `input_ids = input_ids.masked_fill(...)` there. No report of
+this was found.
+"""
+
 # /// script
 # requires-python = ">=3.11,<3.13"
 # dependencies = ["torch==2.7.1", "numpy", "transformers==5.27.1"]
@@ -6,6 +18,9 @@
 # format = 1
 # title = "FSMT in transformers overwrites the -100 in its labels while it shifts them, so it is trained on padding"
 # library = "transformers"
+# kind = "defect"
+# affects = "transformers.FSMTForConditionalGeneration"
+# source_has = ["FSMTConfig", "prepare_decoder_input_ids_from_labels"]
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -20,17 +35,6 @@
 # write = { source = "labels.masked_fill_(labels == IGNORED, PAD)" }
 # expect = [{ repro = "bug" }]
 # ///
-"""`DataCollatorForSeq2Seq` pads labels with -100, which the loss ignores. Given a model, it then asks that model
-to make the decoder's inputs from the labels. FSMT replaces -100 by the padding token for this, but does it
-before it copies the labels. So the labels (6, 2, -100, -100) reach the loss as (6, 2, 1, 1). Nothing is raised,
-and every padded position counts in the loss and its gradients.
-
-Fix: collate without `model=`, and call `prepare_decoder_input_ids_from_labels` on a clone of the labels.
-
-Upstream: in transformers 5.27.1, `shift_tokens_right` calls `masked_fill_` on its argument on line 254 of
-`transformers/models/fsmt/modeling_fsmt.py`. Use `input_ids = input_ids.masked_fill(...)` there. No report of
-this was found.
-"""
 
 import importlib.util
 

@@ -1,3 +1,17 @@
+"""`generate(output_logits=True)` promises the model's logits as they were before any processing. It keeps the
+tensor that it has passed to the logits processors, and many of those write to their argument: the repetition
+penalty, the minimum length and the lists of suppressed tokens among them. Nothing is raised, and the
+generated tokens are right. But the returned `logits` hold the penalties, and so does any probability computed
+from them.
+
+Fix: upgrade to transformers 4.40.0, whose processors return new tensors. A processor of your own should do
+the same.
+
+Upstream: in transformers 4.39.3, `RepetitionPenaltyLogitsProcessor` writes with `scatter_` on line 339 of
+transformers/generation/logits_process.py, and greedy search keeps that tensor on line 2431 of
+transformers/generation/utils.py. Use `scatter` on line 339, and return its result.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.2.2", "numpy<2", "transformers==4.39.3", "huggingface-hub==0.20.3"]
@@ -8,6 +22,9 @@
 # report = "https://github.com/huggingface/transformers/issues/29551"
 # upstream_fix = "https://github.com/huggingface/transformers/pull/29680"
 # library = "transformers"
+# kind = "defect"
+# affects = "transformers.GenerationMixin.generate"
+# source_has = ["output_logits"]
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -27,19 +44,6 @@
 # write = { source = "scores.scatter_(1, prompt, repeated)" }
 # expect = [{ repro = "bug" }]
 # ///
-"""`generate(output_logits=True)` promises the model's logits as they were before any processing. It keeps the
-tensor that it has passed to the logits processors, and many of those write to their argument: the repetition
-penalty, the minimum length and the lists of suppressed tokens among them. Nothing is raised, and the
-generated tokens are right. But the returned `logits` hold the penalties, and so does any probability computed
-from them.
-
-Fix: upgrade to transformers 4.40.0, whose processors return new tensors. A processor of your own should do
-the same.
-
-Upstream: in transformers 4.39.3, `RepetitionPenaltyLogitsProcessor` writes with `scatter_` on line 339 of
-transformers/generation/logits_process.py, and greedy search keeps that tensor on line 2431 of
-transformers/generation/utils.py. Use `scatter` on line 339, and return its result.
-"""
 
 import importlib.util
 

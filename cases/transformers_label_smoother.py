@@ -1,3 +1,15 @@
+"""Labels of -100 mark the positions to ignore, such as padding. `LabelSmoother` cannot gather at -100, so it
+notes those positions and clamps the labels to 0, in the caller's tensor. Nothing is raised, and the loss is
+right. But the `Trainer` then hands the same labels to `compute_metrics`, where every ignored position counts
+as class 0. A second loss on that batch counts them too.
+
+Fix: upgrade to transformers 4.11.0, which clamps out of place.
+
+Upstream: in transformers 4.5.1, the write is `labels.clamp_min_(0)` on line 422 of
+transformers/trainer_pt_utils.py. The `unsqueeze` before it gives only a view. Assign `labels.clamp(min=0)`
+instead.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.10"
 # dependencies = ["torch==1.10.2", "transformers==4.5.1", "packaging<22", "numpy<2", "setuptools<70"]
@@ -8,6 +20,8 @@
 # report = "https://github.com/huggingface/transformers/pull/13464"
 # upstream_fix = "https://github.com/huggingface/transformers/pull/13464"
 # library = "transformers"
+# kind = "defect"
+# affects = "transformers.trainer_pt_utils.LabelSmoother"
 # mechanism = "aliasing"
 #
 # [tool.gradcase.full]
@@ -23,17 +37,6 @@
 # write = { source = "index.clamp_(min=0)" }
 # expect = [{ repro = "bug" }]
 # ///
-"""Labels of -100 mark the positions to ignore, such as padding. `LabelSmoother` cannot gather at -100, so it
-notes those positions and clamps the labels to 0, in the caller's tensor. Nothing is raised, and the loss is
-right. But the `Trainer` then hands the same labels to `compute_metrics`, where every ignored position counts
-as class 0. A second loss on that batch counts them too.
-
-Fix: upgrade to transformers 4.11.0, which clamps out of place.
-
-Upstream: in transformers 4.5.1, the write is `labels.clamp_min_(0)` on line 422 of
-transformers/trainer_pt_utils.py. The `unsqueeze` before it gives only a view. Assign `labels.clamp(min=0)`
-instead.
-"""
 
 import importlib.util
 

@@ -1,25 +1,3 @@
-# /// script
-# requires-python = ">=3.11,<3.13"
-# dependencies = ["torch==2.7.1", "numpy", "transformers==5.27.1"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "Moonshine Streaming in transformers adds its position embeddings to the encoder's output again on each call"
-# library = "transformers"
-# mechanism = "aliasing"
-#
-# [tool.gradcase.full]
-# pypi = ["transformers==5.27.1"]
-# without = ["hf-xet", "typer"]
-# silent = "values"
-# write = { file = "transformers/models/moonshine_streaming/modeling_moonshine_streaming.py", line = 824, source = "encoder_hidden_states += position_embeddings.to(encoder_hidden_states.device)" }
-# expect = [{ repro = "bug" }]
-#
-# [tool.gradcase.minimal]
-# silent = "values"
-# write = { source = "encoded += self.positions" }
-# expect = [{ repro = "bug" }]
-# ///
 """The decoder of Moonshine Streaming adds position embeddings to the encoder's output with `+=`. That output
 belongs to the caller, who may pass it again as `encoder_outputs`, for example to score several transcripts of
 one recording. The first call is right, the second sees the positions twice, and so on. Nothing is raised.
@@ -34,6 +12,31 @@ from which that one is generated. No report to transformers was found, but the t
 describe the write and work around it (https://github.com/onnxruntime/mobius,
 `tests/moonshine_streaming_integration_test.py`).
 """
+
+# /// script
+# requires-python = ">=3.11,<3.13"
+# dependencies = ["torch==2.7.1", "numpy", "transformers==5.27.1"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "Moonshine Streaming in transformers adds its position embeddings to the encoder's output again on each call"
+# library = "transformers"
+# kind = "defect"
+# affects = "transformers.MoonshineStreamingForConditionalGeneration"
+# mechanism = "aliasing"
+#
+# [tool.gradcase.full]
+# pypi = ["transformers==5.27.1"]
+# without = ["hf-xet", "typer"]
+# silent = "values"
+# write = { file = "transformers/models/moonshine_streaming/modeling_moonshine_streaming.py", line = 824, source = "encoder_hidden_states += position_embeddings.to(encoder_hidden_states.device)" }
+# expect = [{ repro = "bug" }]
+#
+# [tool.gradcase.minimal]
+# silent = "values"
+# write = { source = "encoded += self.positions" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import dataclasses
 import importlib.util

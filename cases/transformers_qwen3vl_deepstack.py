@@ -1,3 +1,19 @@
+"""After each of its first decoder layers, Qwen3-VL adds visual features to the image tokens, by assigning to
+the layer's output. That works until the output passes through an `autograd.Function` that returns its input,
+which is a common way for training code to act during the backward pass. The result is then a view made inside
+that Function, and from torch 1.9 the forward pass raises:
+
+    RuntimeError: Output 0 of PassThrough is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients.
+
+The report's traceback does not name its Function. The one here changes nothing in either direction.
+
+Fix: upgrade to transformers 5.0.0, which writes to a clone. Before that release, clone the Function's output.
+
+Upstream: in transformers 4.57.6, `_deepstack_process` assigns on line 882 of
+transformers/models/qwen3_vl/modeling_qwen3_vl.py, and on line 994 of the file for `qwen3_vl_moe`. The `clone`
+on the line before copies only what is read. Clone `hidden_states` itself.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.7.1", "numpy", "transformers==4.57.6"]
@@ -8,6 +24,8 @@
 # report = "https://github.com/huggingface/transformers/pull/41535"
 # upstream_fix = "https://github.com/huggingface/transformers/pull/41535"
 # library = "transformers"
+# kind = "defect"
+# affects = "transformers.Qwen3VLTextModel"
 # mechanism = "custom-function-view"
 #
 # [tool.gradcase.full]
@@ -27,21 +45,6 @@
 # write = { source = "hidden[is_image] = hidden[is_image] + visual" }
 # expect = [{ torch = ">=1.9", repro = "bug" }]
 # ///
-"""After each of its first decoder layers, Qwen3-VL adds visual features to the image tokens, by assigning to
-the layer's output. That works until the output passes through an `autograd.Function` that returns its input,
-which is a common way for training code to act during the backward pass. The result is then a view made inside
-that Function, and from torch 1.9 the forward pass raises:
-
-    RuntimeError: Output 0 of PassThrough is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients.
-
-The report's traceback does not name its Function. The one here changes nothing in either direction.
-
-Fix: upgrade to transformers 5.0.0, which writes to a clone. Before that release, clone the Function's output.
-
-Upstream: in transformers 4.57.6, `_deepstack_process` assigns on line 882 of
-transformers/models/qwen3_vl/modeling_qwen3_vl.py, and on line 994 of the file for `qwen3_vl_moe`. The `clone`
-on the line before copies only what is read. Clone `hidden_states` itself.
-"""
 
 import importlib.util
 

@@ -1,3 +1,17 @@
+"""A `StaticCache` allocates its keys and values once, and each attention layer stores into them with
+`index_copy_`. A function under `torch.func.grad` may not write to a tensor that it captured from outside, so
+with a cache that was made beforehand, the forward pass raises:
+
+    RuntimeError: During a grad (vjp, jvp, grad, etc) transform, the function provided attempted to call in-place operation (aten::index_copy_) that would mutate a captured Tensor.
+
+Fix: make the cache inside the function, or use none. Updating the cache under `no_grad` is no fix, because it
+cuts the gradient through the keys and values. Upstream merged that change and then reverted it, in
+https://github.com/huggingface/transformers/pull/43923.
+
+Upstream: in transformers 4.48.3, the writes are on lines 1209 and 1210 of transformers/cache_utils.py. They
+keep the cache at a fixed address on purpose, so the change belongs in the caller.
+"""
+
 # /// script
 # requires-python = ">=3.10,<3.13"
 # dependencies = ["torch==2.5.1", "numpy", "transformers==4.48.3"]
@@ -7,6 +21,8 @@
 # title = "torch.func.grad refuses a model of transformers that writes to a StaticCache made outside the function"
 # report = "https://github.com/huggingface/transformers/pull/43041"
 # library = "transformers"
+# kind = "misuse"
+# affects = "transformers.StaticCache"
 # mechanism = "func-transform"
 #
 # [tool.gradcase.full]
@@ -29,19 +45,6 @@
 #   { repro = "bug" },
 # ]
 # ///
-"""A `StaticCache` allocates its keys and values once, and each attention layer stores into them with
-`index_copy_`. A function under `torch.func.grad` may not write to a tensor that it captured from outside, so
-with a cache that was made beforehand, the forward pass raises:
-
-    RuntimeError: During a grad (vjp, jvp, grad, etc) transform, the function provided attempted to call in-place operation (aten::index_copy_) that would mutate a captured Tensor.
-
-Fix: make the cache inside the function, or use none. Updating the cache under `no_grad` is no fix, because it
-cuts the gradient through the keys and values. Upstream merged that change and then reverted it, in
-https://github.com/huggingface/transformers/pull/43923.
-
-Upstream: in transformers 4.48.3, the writes are on lines 1209 and 1210 of transformers/cache_utils.py. They
-keep the cache at a fixed address on purpose, so the change belongs in the caller.
-"""
 
 import importlib.util
 import unittest

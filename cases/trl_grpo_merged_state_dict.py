@@ -1,3 +1,17 @@
+"""To sample from the policy with vLLM, `GRPOTrainer` merges the LoRA adapter, takes the `state_dict()`,
+unmerges, and loads that dictionary into vLLM. But the tensors of a `state_dict()` share the parameters'
+memory, and peft unmerges by subtracting in place. Nothing is raised: vLLM receives the base weights, and
+samples from a model that never learns.
+
+The full level repeats the trainer's calls on the real peft. A plain layer stands in for vLLM.
+
+Fix: upgrade to trl 0.15.1, which unmerges after loading. In your own code, use or clone a `state_dict()`
+before the model changes.
+
+Upstream: in trl 0.15.0, trl/trainer/grpo_trainer.py takes the dictionary on line 497, unmerges on line 498,
+and loads on line 515. Move line 498 after line 515.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.12"
 # dependencies = ["torch==2.0.1", "numpy<2", "peft==0.9.0", "transformers==4.30.2", "accelerate==0.21.0", "huggingface-hub==0.20.3"]
@@ -8,6 +22,8 @@
 # report = "https://github.com/huggingface/trl/pull/2873"
 # upstream_fix = "https://github.com/huggingface/trl/pull/2873"
 # library = "trl"
+# kind = "defect"
+# affects = "trl.GRPOTrainer"
 # mechanism = "aliasing"
 # code = "reduction"
 #
@@ -27,19 +43,6 @@
 # write = { source = "self.weight.data -= self.update" }
 # expect = [{ repro = "bug" }]
 # ///
-"""To sample from the policy with vLLM, `GRPOTrainer` merges the LoRA adapter, takes the `state_dict()`,
-unmerges, and loads that dictionary into vLLM. But the tensors of a `state_dict()` share the parameters'
-memory, and peft unmerges by subtracting in place. Nothing is raised: vLLM receives the base weights, and
-samples from a model that never learns.
-
-The full level repeats the trainer's calls on the real peft. A plain layer stands in for vLLM.
-
-Fix: upgrade to trl 0.15.1, which unmerges after loading. In your own code, use or clone a `state_dict()`
-before the model changes.
-
-Upstream: in trl 0.15.0, trl/trainer/grpo_trainer.py takes the dictionary on line 497, unmerges on line 498,
-and loads on line 515. Move line 498 after line 515.
-"""
 
 import importlib.util
 

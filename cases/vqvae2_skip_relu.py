@@ -1,21 +1,3 @@
-# /// script
-# requires-python = ">=3.10,<3.13"
-# dependencies = ["torch==2.5.1", "numpy"]
-#
-# [tool.gradcase]
-# format = 1
-# title = "VQ-VAE-2's ResBlock starts with an in-place ReLU, which rectifies its own skip connection"
-# report = "https://github.com/rosinality/vq-vae-2-pytorch/issues/60"
-# upstream_fix = "https://github.com/rosinality/vq-vae-2-pytorch/commit/ef5f67c"
-# library = "vq-vae-2-pytorch"
-# mechanism = "aliasing"
-# code = "reduction"
-#
-# [tool.gradcase.full]
-# silent = "values"
-# write = { source = "out = self.branch(functional.relu(x, inplace=True))" }
-# expect = [{ repro = "bug" }]
-# ///
 """The residual block is meant to compute `branch(x) + x`. Its branch starts with `ReLU(inplace=True)`,
 which overwrites `x` before the sum reads it, so the block computes `branch(x) + relu(x)`. Nothing had saved
 `x`, so nothing is raised, and autograd correctly differentiates the wrong model.
@@ -28,6 +10,27 @@ starts `self.conv` with the in-place ReLU. Make that first layer `nn.ReLU()`.
 
 This is a reduction to plain torch: the repository is a set of scripts, with no package to install.
 """
+
+# /// script
+# requires-python = ">=3.10,<3.13"
+# dependencies = ["torch==2.5.1", "numpy"]
+#
+# [tool.gradcase]
+# format = 1
+# title = "VQ-VAE-2's ResBlock starts with an in-place ReLU, which rectifies its own skip connection"
+# report = "https://github.com/rosinality/vq-vae-2-pytorch/issues/60"
+# upstream_fix = "https://github.com/rosinality/vq-vae-2-pytorch/commit/ef5f67c"
+# library = "vq-vae-2-pytorch"
+# kind = "defect"
+# affects = "vqvae.ResBlock"
+# mechanism = "aliasing"
+# code = "reduction"
+#
+# [tool.gradcase.full]
+# silent = "values"
+# write = { source = "out = self.branch(functional.relu(x, inplace=True))" }
+# expect = [{ repro = "bug" }]
+# ///
 
 import torch
 from torch import nn

@@ -1,3 +1,16 @@
+"""`ComputeLoss` keeps each target's cell inside the grid with `clamp_`. The indices are integers, and the
+upper bound is an element of a float tensor. From torch 1.12, `clamp` promotes its result to the type of its
+bounds, and an in-place operation cannot store floats in an integer tensor. The loss raises:
+
+    RuntimeError: result type Float can't be cast to the desired output type long int
+
+Fix: upgrade to yolov5 6.1.6, or make the bound an integer. An out-of-place `clamp` is no fix: it returns
+floats, which cannot index.
+
+Upstream: in the yolov5 package 6.1.5, line 228 of yolov5/utils/loss.py takes both bounds from the float
+tensor `gain`. Take them from the shape of the predictions, as 6.1.6 does.
+"""
+
 # /// script
 # requires-python = ">=3.8,<3.11"
 # dependencies = [
@@ -19,6 +32,9 @@
 # report = "https://github.com/ultralytics/yolov5/issues/8314"
 # upstream_fix = "https://github.com/ultralytics/yolov5/pull/8067"
 # library = "yolov5"
+# kind = "defect"
+# affects = "yolov5.utils.loss.ComputeLoss"
+# source_has = ["ComputeLoss|compute_loss"]
 # mechanism = "dtype"
 #
 # [tool.gradcase.full]
@@ -34,18 +50,6 @@
 # write = { source = "cells = rows.clamp_(0, size[1] - 1), columns.clamp_(0, size[0] - 1)" }
 # expect = [{ torch = ">=1.12", repro = "bug" }]
 # ///
-"""`ComputeLoss` keeps each target's cell inside the grid with `clamp_`. The indices are integers, and the
-upper bound is an element of a float tensor. From torch 1.12, `clamp` promotes its result to the type of its
-bounds, and an in-place operation cannot store floats in an integer tensor. The loss raises:
-
-    RuntimeError: result type Float can't be cast to the desired output type long int
-
-Fix: upgrade to yolov5 6.1.6, or make the bound an integer. An out-of-place `clamp` is no fix: it returns
-floats, which cannot index.
-
-Upstream: in the yolov5 package 6.1.5, line 228 of yolov5/utils/loss.py takes both bounds from the float
-tensor `gain`. Take them from the shape of the predictions, as 6.1.6 does.
-"""
 
 import torch
 from torch import nn

@@ -39,6 +39,19 @@ DTYPE = "(?:can't|cannot) be cast to the desired output type"
 CAPTURED_TENSOR = "mutate a captured Tensor"
 UNBATCHED_WRITE = "vmap: .{0,200}?(?:inplace arithmetic|in-?place op)"
 
+ANY_WRITE = "|".join(
+    (
+        OVERWRITTEN,
+        VIEW,
+        LEAF,
+        SELF_OVERLAP,
+        OPERAND_OVERLAP,
+        INFERENCE_WRITE,
+        CAPTURED_TENSOR,
+        UNBATCHED_WRITE,
+    )
+)
+
 # Kinds that only the tracer reads.
 HOOK_VIEW = r"of BackwardHookFunction\w* is a view"
 SIBLING_ASSERTION = "(?:output_nr_ == 0|creation_meta).*INTERNAL ASSERT"  # torch 1.7 and 1.8

@@ -15,6 +15,8 @@ from gradcase.cases import scripts
 from gradcase.cases.schema import (
     SIDES,
     Case,
+    Edit,
+    Kind,
     Level,
     LevelName,
     Mechanism,
@@ -104,9 +106,11 @@ def _hint(problem: str, place: str) -> str:
     field = re.sub(r"\[\d+\]|`", "", place).rpartition(".")[2]
     if typed.group(1) == "unknown field":
         tables: dict[str, Any] = {"": Metadata, "error": Signature, "expect": Rule, "write": Write}
+        tables["patch"] = Edit
         return suggest(typed.group(2), tables.get(field, Level).__struct_fields__)
     choices = {
         "mechanism": get_args(Mechanism),
+        "kind": get_args(Kind),
         "code": ("real", "reduction"),
         "phase": ("setup", "forward", "backward"),
         "silent": ("values", "gradients", "check"),
@@ -144,6 +148,14 @@ def _problems(case: Case) -> Iterator[tuple[str, str]]:
         link = getattr(case.meta, field)
         if link is not None and not re.fullmatch(r"https?://[^\s<>\"]+", link):
             yield field, "must be an http(s) link; leave it out if there is none"
+    for pattern in case.meta.source_has:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            yield "source_has", f"{pattern!r} is not a regular expression: {error}"
+    for edit in case.meta.patch:
+        if not re.fullmatch(r"\w+(/\w[\w.-]*)+", edit.file):
+            yield "patch", f"{edit.file!r} must be a path inside a package, such as timm/optim/mars.py"
     if case.meta.minimal is None and "minimal_repro" in case.names:
         yield "minimal", "the table is missing, though the file defines minimal_repro"
     for name, level in case.levels.items():

@@ -8,11 +8,13 @@ from typing import Dict, Literal, Optional, Tuple, Union
 from msgspec import Struct
 
 from gradcase.base import releases
+from gradcase.cases.scripts import normalised
 
 Verdict = Literal["bug", "ok", "wrong", "error", "crash", "timeout", "n/a", "setup-failed", "not-run"]
 Device = Literal["cpu", "cuda"]
 LevelName = Literal["full", "minimal"]
 Side = Literal["repro", "fix"]
+Kind = Literal["defect", "misuse"]
 Mechanism = Literal[
     "saved-output",
     "saved-input",
@@ -123,6 +125,14 @@ class Level(Table, frozen=True):
         return Rule()
 
 
+class Edit(Table, frozen=True):
+    """One replacement in a file of the library. `old` must occur there once."""
+
+    file: str
+    old: str
+    new: str
+
+
 class Metadata(Table, frozen=True):
     format: int
     title: str
@@ -131,6 +141,14 @@ class Metadata(Table, frozen=True):
     report: Optional[str] = None
     upstream_fix: Optional[str] = None
     library: str = "torch"
+    kind: Kind = "defect"
+    affects: Optional[str] = None
+    """The function or class that a user would look for in their own code."""
+    packages: Tuple[str, ...] = ()
+    source_has: Tuple[str, ...] = ()
+    """Patterns for words. An older release whose source lacks one does not have the code yet."""
+    patch: Tuple[Edit, ...] = ()
+    """The docstring's `Upstream:` advice, for a defect that no release has mended."""
     mechanism: Optional[Mechanism] = None
     code: Literal["real", "reduction"] = "real"
     fork: bool = True
@@ -154,6 +172,11 @@ class Case(Struct, frozen=True):
     def levels(self) -> dict[LevelName, Level]:
         minimal = self.meta.minimal
         return {"full": self.meta.full, "minimal": minimal} if minimal else {"full": self.meta.full}
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """The distributions that hold the faulty code, as pip compares their names."""
+        return tuple(map(normalised, self.meta.packages or (self.meta.library,)))
 
     def function(self, level: LevelName, role: str) -> str | None:
         """The function behind a level's `repro`, `fix` or `reference`, if the file has it."""

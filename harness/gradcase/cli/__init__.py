@@ -19,6 +19,7 @@ COMMANDS = {
     "list": ("listing", "list the cases and the releases that they affect"),
     "show": ("show", "show one case: cause, error, fix and results"),
     "match": ("match", "find the cases that fit a pasted traceback"),
+    "audit": ("audit", "say which known bugs your libraries have, and which versions mend them"),
     "explain": ("explain", "run a script and name the line that wrote in place"),
     "fix": ("fix", "patch the line that wrote in place, and verify the patch"),
     "try": ("trying", "run your script on several torch releases"),
@@ -26,6 +27,7 @@ COMMANDS = {
     "report": ("report", "write the tables and the matrix page from recorded results"),
     "export": ("export", "write the faulty programs as scripts, to measure other tools on"),
     "lock": ("lock", "pin the environments of releases and of the cases' libraries"),
+    "ranges": ("ranges", "measure which releases of each library have its cases' bugs"),
     "envs": ("envs", "list or remove the installed environments"),
 }
 

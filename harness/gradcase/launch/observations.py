@@ -32,6 +32,8 @@ class Task(Struct, frozen=True):
     fails_in_forward: bool
     repro_cuts: Optional[int]
     """Given to a fix whose repro has no reference run, and which is so proven by finite differences."""
+    verdict_only: bool = False
+    """Leaves out what only a whole cell needs: peaks, and a failed repro's records for its fix."""
 
 
 def make_task(

@@ -12,6 +12,7 @@ from typing import Any, Dict, List, Optional, Sequence
 
 import msgspec
 
+from gradcase.base import releases
 from gradcase.base.errors import SetupError
 from gradcase.base.package import GUEST
 from gradcase.environments.locks.schema import Overlay
@@ -25,6 +26,12 @@ _VARIABLES = {
     **dict.fromkeys(("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "PYTHONUTF8"), "1"),
     "PYTHONHASHSEED": "0",
 }
+
+
+def preloaded(torch: str) -> list[str]:
+    """Optimizers and most libraries import these, which takes longer than torch itself."""
+    modules = ["torchvision", "gradcase.guest.tracer.attachment", "gradcase.guest.worker.proof"]
+    return [*modules, "torch._dynamo"] if releases.numeric(torch) >= (2,) else modules
 
 
 class Hello(msgspec.Struct):
@@ -48,13 +55,15 @@ class Worker:
         overlay: Overlay | None = None,
         preload: Sequence[str] = (),
         distributions: Sequence[str] = (),
+        search_path: str | None = None,
     ) -> None:
         """Returns once torch is imported. `distributions` are those whose versions `hello` is to hold."""
         settings = {"device": device, "preload": preload, "distributions": distributions}
         arguments = [environment.visible(GUEST / "boot.py"), "serve", msgspec.json.encode(settings).decode()]
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in `close`)
         streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
-        self._guest = Guest(environment, overlay, arguments, device=device, variables=_VARIABLES, **streams)
+        variables = {**_VARIABLES, "PYTHONPATH": search_path} if search_path else _VARIABLES
+        self._guest = Guest(environment, overlay, arguments, device=device, variables=variables, **streams)
         process = self._guest.process
         assert process.stdin and process.stdout
         self._requests, self._replies = process.stdin, process.stdout

@@ -112,7 +112,7 @@ def judge_cell(
     lock_digest: str | None = None,
 ) -> Cell:
     rule = case.levels[level].expected(torch, device)
-    judged = {side: _judge(case, level, side, seen) for side in SIDES}
+    judged = {side: judge_side(case, level, side, seen) for side in SIDES}
     expected = Expected(*("n/a" if seen[side].excused else getattr(rule, side) for side in SIDES))
     verdicts = tuple(verdict for verdict, _ in judged.values())
     reasons = [detail.why for verdict, detail in judged.values() if verdict not in ("bug", "ok")]
@@ -136,7 +136,7 @@ def judge_cell(
     )
 
 
-def _judge(
+def judge_side(
     case: Case, name: LevelName, side: Side, seen: Mapping[Side, Observation]
 ) -> tuple[Verdict, Detail]:
     level, own = case.levels[name], seen[side]

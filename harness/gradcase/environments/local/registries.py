@@ -19,6 +19,10 @@ class Unreachable(SetupError):
     """A download that may work if it is tried again."""
 
 
+class FullDisk(SetupError):
+    pass
+
+
 def conda_channel() -> str:
     alias = os.environ.get("CONDA_CHANNEL_ALIAS")
     return os.environ.get("GRADCASE_CONDA_FORGE") or (
@@ -64,7 +68,7 @@ def download_failure(registry: str, output: str) -> SetupError:
     """Turn an installer's complaint into the one cause that it comes down to."""
     detail = " ".join(output.split())[-600:]
     if os.strerror(errno.ENOSPC) in detail or os.strerror(errno.EDQUOT) in detail:
-        return SetupError(
+        return FullDisk(
             "The disk that holds the cache is full.",
             "Free some space (`gradcase envs --remove all`), run with --prune, or move the cache "
             "by setting GRADCASE_CACHE.",

@@ -31,6 +31,7 @@ class Columns(Table, frozen=True):
     default: Tuple[str, ...]
     columns: Dict[str, ColumnSpec]
     first_cases: Tuple[str, ...] = ()
+    for_libraries: Tuple[str, ...] = ()
 
 
 class Locked(Struct, frozen=True, omit_defaults=True):

@@ -31,8 +31,9 @@ _OLDEST_WHEELS = 6  # Python 3.6
 
 
 class OverlaySolver:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, before: str | None = None) -> None:
+        """Given `before`, a date, it answers as it would have on that day."""
+        self._store, self._before = store, before
         self._solved: dict[str, tuple[PypiPackage, ...] | solvers.Unsolvable] = {}
         self._builds: dict[str, CondaPackage] = {}
 
@@ -42,7 +43,7 @@ class OverlaySolver:
         except solvers.Unsolvable:
             if not requirements.python_part:
                 raise
-        return self._solve_with_python_parts(requirements, column, builder)
+        return self.solve_with_python_parts(requirements, column, builder)
 
     def solve_with_files(
         self, wanted: tuple[str, ...], files: RequirementFiles, column: ColumnLock
@@ -61,7 +62,7 @@ class OverlaySolver:
             column.python, (), tuple(p for p in solved if column.distributions.get(p.name) != p.version)
         )
 
-    def _solve_with_python_parts(
+    def solve_with_python_parts(
         self, requirements: Requirements, column: ColumnLock, builder: Path | None
     ) -> Overlay:
         names = set(map(scripts.normalised, requirements.python_part))
@@ -142,7 +143,7 @@ class OverlaySolver:
         if key not in self._solved:
             try:
                 self._solved[key] = solvers.solve_pypi(
-                    wanted, python, self._store, builder=builder, **options
+                    wanted, python, self._store, builder=builder, before=self._before, **options
                 )
             except solvers.Unsolvable as refusal:
                 self._solved[key] = refusal

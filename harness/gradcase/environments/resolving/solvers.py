@@ -115,10 +115,12 @@ def solve_pypi(
     builder: Path | None = None,
     dependencies: bool = True,
     files: Sequence[str] = (),
+    before: str | None = None,
 ) -> tuple[PypiPackage, ...]:
     """Only the packages in `source` may be built, by `builder`, so that nobody needs a compiler.
 
     `files` are uv's arguments for the user's own. The folders that they name are no part of the answer.
+    Given `before`, a date, later uploads do not count, except those of the `preferred` packages.
     """
     inputs = {
         "wanted.txt": "\n".join(requirements),
@@ -136,6 +138,10 @@ def solve_pypi(
     arguments += ["--python-platform", pypi.WHEEL_PLATFORM, "--build-constraints", "tools.txt"]
     arguments += ["--only-binary=:all:", *(f"--no-binary={name}" for name in source)]
     arguments += [] if dependencies else ["--no-deps"]
+    if before:
+        arguments += ["--exclude-newer", f"{before}T00:00:00Z"]
+        undated = {*(preferred or ()), "setuptools", "wheel"}
+        arguments += [f"--exclude-newer-package={name}=false" for name in sorted(undated)]
     # An index in the user's files is most often torch's own, which has old copies of other packages.
     arguments += [*files, "--index-strategy", "unsafe-first-match"] if files else []
     with store.using_packages():

@@ -30,9 +30,9 @@ def run(group: dict[str, Any], channel: int) -> None:
         isolation.send(channel, _run_task(entry, group["libraries"]))
 
 
-def _add_libraries(folder: str | None) -> None:
+def _add_libraries(search_path: str | None) -> None:
     """Only ever in a child, since the watcher goes on to other groups."""
-    if folder:
+    for folder in reversed(search_path.split(os.pathsep) if search_path else ()):
         sys.path.insert(0, folder)
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
         if "pkg_resources" in sys.modules:  # it reads sys.path once, when it is imported
@@ -49,9 +49,9 @@ def _import_then_run(group: dict[str, Any], channel: int) -> None:
         isolation.send(channel, _run_task(entry))
 
 
-def _is_in(folder: str, module: str) -> bool:
-    path = os.path.join(folder, module.partition(".")[0])
-    return os.path.isdir(path) or os.path.isfile(f"{path}.py")
+def _is_in(search_path: str, module: str) -> bool:
+    paths = (os.path.join(folder, module.partition(".")[0]) for folder in search_path.split(os.pathsep))
+    return any(os.path.isdir(path) or os.path.isfile(f"{path}.py") for path in paths)
 
 
 def _run_task(entry: dict[str, Any], libraries: str | None = None) -> dict[str, Any]:

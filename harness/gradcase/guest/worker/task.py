@@ -31,9 +31,10 @@ def run(task: dict[str, Any], channel: int) -> None:
     owner = os.getpid()
     try:
         report = _unmet_need(task) or {"ended": "finished", **_observe(task, module)}
-        if report["ended"] == "finished" and hasattr(module, task["function"]):
+        is_settled = task["verdict_only"] and "failure" in report
+        if report["ended"] == "finished" and hasattr(module, task["function"]) and not is_settled:
             report.update(_prove(task, module, failed="failure" in report))
-            report["peaks"] = _measure(task, module)
+            report["peaks"] = {} if task["verdict_only"] else _measure(task, module)
     except unittest.SkipTest as skip:
         report = {"ended": "n/a", "reason": str(skip), "excused": True}
     except SystemExit as stop:

@@ -17,22 +17,6 @@ from gradcase.jobs.trying.answer import Run
 from gradcase.launch.observations import ScriptError
 
 _DRAFT = '''\
-# /// script
-# requires-python = "=={python}.*"
-# dependencies = {dependencies}
-#
-# [tool.gradcase]
-# format = 1
-# title = "{mark}: the bug, in one line"
-# report = "{mark}: the report's link, or delete this line if there is none"
-# mechanism = "{mark}: one from docs/mechanisms.md, such as saved-output"
-#
-# [tool.gradcase.full]
-{libraries}# error = {{ type = "{type}", match = {match}, phase = "{phase}" }}
-# # Drafted from runs on torch {ran}.
-# expect = [
-{rules}# ]
-# ///
 """{mark}: the cause, in plain words. The error is:
 
     {message}
@@ -41,6 +25,24 @@ Fix: {mark}: the fix, in plain words.
 
 Upstream: {mark}: the project's file and line, and what to change there.
 """
+
+# /// script
+# requires-python = "=={python}.*"
+# dependencies = {dependencies}
+#
+# [tool.gradcase]
+# format = 1
+# title = "{mark}: the bug, in one line"
+# report = "{mark}: the report's link, or delete this line if there is none"
+# kind = "{mark}: defect if the library is at fault, or misuse if the calling code is"
+# mechanism = "{mark}: one from docs/mechanisms.md, such as saved-output"
+#
+# [tool.gradcase.full]
+{libraries}# error = {{ type = "{type}", match = {match}, phase = "{phase}" }}
+# # Drafted from runs on torch {ran}.
+# expect = [
+{rules}# ]
+# ///
 
 {imports}
 

@@ -7,14 +7,13 @@ import threading
 from pathlib import Path
 from typing import Callable, NamedTuple, Sequence
 
-from gradcase.base import releases
 from gradcase.base.errors import SetupError
 from gradcase.cases.schema import SIDES, Side
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.plan import CellPlan, ColumnPlan
 from gradcase.environments.protocol import Environment
 from gradcase.launch.observations import Observation, make_task
-from gradcase.launch.worker import Worker
+from gradcase.launch.worker import Worker, preloaded
 from gradcase.results.verdicts import Outcome, judge_cell
 
 # Below this many groups, importing ahead costs more than it saves.
@@ -51,12 +50,8 @@ class ColumnRun:
     def start(self, environment: Environment) -> None:
         """Imports torch. Raises SetupError."""
         self._environment = environment
-        preload = []
-        if self._fork and len(self.groups) >= _WORTH_PRELOADING:
-            # Optimizers and most libraries import these, which takes longer than torch itself.
-            preload = ["torchvision", "gradcase.guest.tracer.attachment", "gradcase.guest.worker.proof"]
-            preload += ["torch._dynamo"] if releases.numeric(self.column.torch) >= (2,) else []
-        self._shared = self._start_worker(None, preload)
+        is_worth_it = self._fork and len(self.groups) >= _WORTH_PRELOADING
+        self._shared = self._start_worker(None, preloaded(self.column.torch) if is_worth_it else ())
         self.provenance.update({**environment.provenance, **self._shared.hello.provenance})
 
     def settle_unavailable(self) -> None:

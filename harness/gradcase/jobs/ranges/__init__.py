@@ -1,0 +1,1 @@
+"""Measuring which releases of a library have a case's bug."""
