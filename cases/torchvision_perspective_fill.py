@@ -25,6 +25,7 @@ found.
 # library = "torchvision"
 # kind = "defect"
 # affects = "torchvision.transforms.v2.RandomPerspective"
+# patch = [{ file = "torchvision/transforms/v2/functional/_geometry.py", old = "float_img.sub_(fill_img)", new = "float_img.sub(fill_img)" }]
 # mechanism = "saved-input"
 #
 # [tool.gradcase.full]

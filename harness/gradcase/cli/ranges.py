@@ -28,7 +28,13 @@ def run(cases: list[str], results: Path | None, jobs: int, retry: bool) -> int:
         )
     from gradcase.jobs.ranges.measure import measure
 
-    measured = measure(cases, results, jobs, retry, Meter())
+    meter = Meter()
+    measured = measure(cases, results, jobs, retry, meter)
+    for case, patch in measured.refused:
+        meter.notice(
+            f"The patch of {case.name} fails on {patch.library} {patch.version}: {patch.refusal}", "red"
+        )
     for failure in measured.failures:
         raise failure
-    return 0
+    meter.notice("The ranges are up to date.")
+    return int(bool(measured.refused))

@@ -21,6 +21,8 @@ _ANY = "*"
 class Acceptance(NamedTuple):
     root: Path
     by_path: Mapping[str, Sequence[str]]
+    bugs: Sequence[str] = ()
+    """The cases that do not fail `audit`."""
 
     def apply(self, session: Session) -> None:
         """Move what is accepted to `session.ignored`."""
@@ -59,7 +61,7 @@ def read_acceptance(start: Path) -> Acceptance:
         if re.search(r"^[^#\n]*tool\W+gradcase", text, re.IGNORECASE | re.MULTILINE):
             from gradcase.results.ignore_table import read_ignore_table  # the only part that needs libraries
 
-            return Acceptance(folder, read_ignore_table(path, text))
+            return Acceptance(folder, *read_ignore_table(path, text))
     return Acceptance(start, {})
 
 

@@ -20,6 +20,7 @@ from gradcase.environments.resolving.overlays import OverlaySolver
 from gradcase.jobs.ranges.recipes import Recipe
 from gradcase.launch.observations import Observation, Task
 from gradcase.launch.worker import Worker, preloaded
+from gradcase.results.recorded_ranges import COME_WITH_A_COLUMN
 
 
 class Bench:
@@ -97,7 +98,8 @@ class Shelf:
         self, folders: Sequence[Path], overlay: Overlay, torch: str, tasks: Sequence[Task], imports: list[str]
     ) -> list[Observation]:
         column, search_path = self._bench.column(torch), os.pathsep.join(map(str, folders))
-        if not overlay.replaces_part_of(column) and not any((each / "torch").is_dir() for each in folders):
+        hides_torch = any((each / name).is_dir() for each in folders for name in COME_WITH_A_COLUMN)
+        if not overlay.replaces_part_of(column) and not hides_torch:
             return self._bench.worker(torch).run(tasks, search_path, imports)
         environment = self._backend.prepare(column)
         with contextlib.closing(Worker(environment, "cpu", search_path=search_path)) as worker:

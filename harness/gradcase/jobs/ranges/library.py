@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from gradcase.base import storage
 from gradcase.base.errors import SetupError
+from gradcase.cases import scripts
 from gradcase.cases.schema import Case
 from gradcase.environments.local.registries import FullDisk, Unreachable
 from gradcase.environments.locks.schema import Overlay
@@ -19,7 +20,7 @@ from gradcase.environments.resolving.solvers import Unsolvable
 from gradcase.jobs.ranges import index
 from gradcase.jobs.ranges.bench import Shelf
 from gradcase.jobs.ranges.index import Release
-from gradcase.jobs.ranges.recipes import pinned_versions, recipes, suitable_torches
+from gradcase.jobs.ranges.recipes import Recipe, pinned_versions, recipes, suitable_torches
 from gradcase.jobs.ranges.survey import next_releases
 from gradcase.launch.observations import Failure, Observation
 from gradcase.results import library_runs
@@ -123,6 +124,26 @@ class Library:
         used = {probe.environment for each in runs.cases.values() for probe in each.releases.values()}
         runs.environments = {key: value for key, value in sorted(runs.environments.items()) if key in used}
         storage.write_document(library_runs.runs_path(self._results, self.name), runs)
+
+    def setting_of(self, case: Case, version: Version, shelf: Shelf) -> Setting:
+        """The exact environment in which the case was run on that release."""
+        installed = self.runs.environments[
+            self.runs.cases[case.name].releases[str(version)].environment or ""
+        ]
+        own = recipes(self.name, self.releases[version], case, [case])[1].requirements
+        from_conda = set(map(scripts.requirement_name, own.conda))
+        pins = tuple(
+            pin for pin in installed.packages.split() if scripts.requirement_name(pin) not in from_conda
+        )
+        without = tuple(set(own.without) - set(map(scripts.requirement_name, pins)))
+        try:
+            overlay = shelf.solve(Recipe(replace(own, pypi=pins, without=without), None), installed.torch)
+        except Unsolvable as refusal:
+            raise SetupError(
+                f"{self.name} {version} can no longer be installed as it was measured: {refusal}",
+                f"Delete {library_runs.runs_path(self._results, self.name)}, and measure again.",
+            ) from None
+        return Setting(installed.torch, overlay, 1)
 
     def _without_the_code(self, release: Release, cases: Sequence[Case]) -> dict[str, Probe]:
         """Only before the pinned release: code that is gone later may have another name."""

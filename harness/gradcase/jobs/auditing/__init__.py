@@ -1,0 +1,1 @@
+"""Which known bugs a user's libraries have."""

@@ -1,0 +1,123 @@
+"""The range of each case: from its library's runs or, for torch and torchvision, from its cells."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Iterable, List, Mapping, Tuple
+
+from msgspec import Struct
+from packaging.version import Version
+
+from gradcase.base import storage
+from gradcase.base.workspace import find_workspace
+from gradcase.cases.schema import Case, LevelName, Verdict
+from gradcase.environments.locks.folder import LockFolder
+from gradcase.results.library_runs import LibraryRuns, Probe, State, read_runs
+from gradcase.results.ranges import Range
+
+COME_WITH_A_COLUMN = ("torch", "torchvision")
+
+
+# Only what a range needs of the results and the locks, which is several times quicker to read.
+class _Cell(Struct):
+    case: str
+    level: LevelName
+    repro: Verdict
+
+
+class _Cells(Struct):
+    cells: List[_Cell]
+
+
+class _Package(Struct):
+    name: str
+    version: str
+
+
+class _Packages(Struct):
+    conda: Tuple[_Package, ...]
+    pypi: Tuple[_Package, ...]
+
+
+class RecordedRanges:
+    def __init__(self, results: Path | None = None) -> None:
+        workspace = find_workspace()
+        self.results = results or workspace.shipped_results
+        self._locks = LockFolder(workspace.locks)
+        self._runs: dict[str, LibraryRuns | None] = {}
+
+    def runs(self, library: str) -> LibraryRuns | None:
+        if library not in self._runs:
+            self._runs[library] = read_runs(self.results, library)
+        return self._runs[library]
+
+    def of(self, case: Case, library: str) -> Range | None:
+        """None if the case has run on no release of the library."""
+        if case.meta.code == "reduction":
+            return None
+        if library in COME_WITH_A_COLUMN:
+            return self._of_cells(case, library, ["full"])
+        runs = self.runs(library)
+        if not runs or case.name not in runs.cases or not runs.cases[case.name].releases:
+            return None
+        probes = {Version(version): probe for version, probe in runs.cases[case.name].releases.items()}
+        return Range(probes, list(map(Version, runs.releases)), set(map(Version, runs.yanked)))
+
+    def on_torch(self, case: Case) -> Range | None:
+        """The torches on which a library's bug shows. Where the library does not run, torch alone tells."""
+        return self._of_cells(case, "torch", case.levels)
+
+    def _of_cells(self, case: Case, library: str, levels: Iterable[LevelName]) -> Range | None:
+        found: dict[Version, set[Probe]] = {}
+        for torch, verdicts in self._verdicts.items():
+            each = [verdicts[case.name, level] for level in levels if (case.name, level) in verdicts]
+            if each:
+                version = torch if library == "torch" else self._torchvisions[torch]
+                verdict = next((one for one in each if one not in ("n/a", "error")), each[0])
+                found.setdefault(Version(version), set()).add(Probe(_STATES.get(verdict, "unknown")))
+        if not found:
+            return None
+        # Several torches may share one torchvision.
+        probes = {
+            version: seen.pop() if len(seen) == 1 else Probe("unknown") for version, seen in found.items()
+        }
+        first_run = min((version for version in probes if probes[version].state != "absent"), default=None)
+        for version, probe in probes.items():
+            is_not_yet = first_run and version < first_run and _needs_an_api(case, library)
+            if probe.state == "absent" and not is_not_yet:
+                probes[version] = Probe("unknown")
+        return Range(probes, _with_other_patches(sorted(probes)))
+
+    @functools.cached_property
+    def _verdicts(self) -> Mapping[str, Mapping[tuple[str, LevelName], Verdict]]:
+        paths = {torch: self.results / f"{torch}-cpu.json" for torch in self._locks.releases("all")}
+        return {
+            torch: {(cell.case, cell.level): cell.repro for cell in storage.read_document(path, _Cells).cells}
+            for torch, path in paths.items()
+            if path.exists()
+        }
+
+    @functools.cached_property
+    def _torchvisions(self) -> Mapping[str, str]:
+        """From the locks, since conda-forge's builds call themselves `0.10.0a0`."""
+        locks = {
+            t: storage.read_document(self._locks.column_path(t, "cpu"), _Packages) for t in self._verdicts
+        }
+        return {
+            torch: next(each.version for each in lock.conda + lock.pypi if each.name == "torchvision")
+            for torch, lock in locks.items()
+        }
+
+
+_STATES: Mapping[Verdict, State] = {"bug": "bug", "ok": "ok", "n/a": "absent"}
+
+
+def _needs_an_api(case: Case, library: str) -> bool:
+    return library in case.packages and bool(case.meta.full.needs)
+
+
+def _with_other_patches(measured: list[Version]) -> list[Version]:
+    """A column is one patch release of its series. These stand for the others, and for all older series."""
+    others = (Version(f"{each.major}.{each.minor}.{patch}") for each in measured for patch in range(4))
+    return sorted({Version("0.0.1"), *measured, *(each for each in others if each < measured[-1])})
