@@ -8,6 +8,7 @@ import os
 import shutil
 import statistics
 import tempfile
+import venv
 from pathlib import Path
 from typing import Callable
 from unittest import mock
@@ -24,11 +25,13 @@ REPEATS = 5
 PLAIN_CASE = "threedetr_dropout"
 
 
-def median(*words: str | Path, cwd: Path = ROOT, before: Callable[[], None] = lambda: None) -> Measurement:
+def median(
+    *words: str | Path, cwd: Path = ROOT, before: Callable[[], None] = lambda: None, exits_with: int = 0
+) -> Measurement:
     runs = []
     for _ in range(REPEATS):
         before()
-        runs.append(measure(*words, cwd=cwd))
+        runs.append(measure(*words, cwd=cwd, exits_with=exits_with))
     return max(runs, key=lambda run: run.peak_megabytes)._replace(
         seconds=statistics.median(r.seconds for r in runs)
     )
@@ -64,6 +67,21 @@ def fill_with_recorded_cells(cache: Path, checkout: Path, torch: str) -> None:
             cells.put(column, plan, known[plan.case.name, plan.level], recorded.provenance)
 
 
+def environment_of(folder: Path, count: int) -> Path:
+    """Metadata alone, which is all that `audit` reads: the corpus's libraries, and others up to `count`."""
+    venv.create(folder, symlinks=True)
+    versions = {"torch": "2.5.1", "torchvision": "0.20.1"}
+    for path in (ROOT / "results" / "libraries").glob("*.json"):
+        releases = json.loads(path.read_bytes())["releases"]
+        versions[path.stem] = releases[len(releases) // 2]
+    versions.update({f"other{number}": "1.0" for number in range(count - len(versions))})
+    for name, version in versions.items():
+        info = next(folder.glob("lib/*/site-packages")) / f"{name.replace('-', '_')}-{version}.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n\n{'A description. ' * 1000}")
+    return folder
+
+
 def main(torch: str, scratch: Path) -> None:
     def row(label: str, measured: Measurement) -> None:
         print(f"| {label} | {measured.seconds:.2f} | {measured.peak_megabytes:.0f} |", flush=True)
@@ -71,6 +89,9 @@ def main(torch: str, scratch: Path) -> None:
     print("| command | seconds | peak MB |\n| --- | --- | --- |")
     for words in (["--help"], ["list"], ["show", PLAIN_CASE]):
         row(f"`gradcase {' '.join(words)}`", median(*words))
+
+    environment = environment_of(scratch / "environment", 300)
+    row("`gradcase audit`, 300 packages", median("audit", "--python", environment, exits_with=1))
 
     small, large = copy_checkout(scratch / "small", 1), copy_checkout(scratch / "large", 10)
     fill_with_recorded_cells(scratch / "cache", small, torch)

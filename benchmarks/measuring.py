@@ -19,7 +19,7 @@ class Measurement(NamedTuple):
     output: bytes
 
 
-def measure(*words: str | Path, cwd: Path = ROOT) -> Measurement:
+def measure(*words: str | Path, cwd: Path = ROOT, exits_with: int = 0) -> Measurement:
     with tempfile.TemporaryFile() as notices:
         start = time.perf_counter()
         process = subprocess.Popen(
@@ -29,7 +29,7 @@ def measure(*words: str | Path, cwd: Path = ROOT) -> Measurement:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
-        if status:
+        if os.waitstatus_to_exitcode(status) != exits_with:
             notices.seek(0)
             sys.exit(f"gradcase {' '.join(map(str, words))} failed:\n{notices.read().decode()[-3000:]}")
     return Measurement(seconds, usage.ru_maxrss / 1000, output)

@@ -28,6 +28,7 @@ there, as line 109 of cuda_kernel.cpp beside it does.
 # kind = "defect"
 # affects = "aqlm.QuantizedLinear"
 # mechanism = "custom-function-view"
+# patch = [{ file = "aqlm/inference_kernels/dequantization.py", old = "dequantized_weight, bias)", new = "dequantized_weight, bias).clone()" }]
 #
 # [tool.gradcase.full]
 # pypi = ["aqlm==1.1.7"]

@@ -32,6 +32,7 @@ installed, a placeholder stands in for `detectron2._C`, and raises if it is call
 # affects = "detectron2.modeling.roi_heads.rotated_fast_rcnn.RotatedFastRCNNOutputLayers"
 # mechanism = "multi-output-view"
 # share_imports = false
+# patch = [{ file = "detectron2/modeling/roi_heads/rotated_fast_rcnn.py", old = "def fast_rcnn_inference_single_image_rotated(", new = "@torch.no_grad()\ndef fast_rcnn_inference_single_image_rotated(" }]
 #
 # [tool.gradcase.full]
 # conda = ["detectron2==0.6"]

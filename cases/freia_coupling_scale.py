@@ -24,8 +24,8 @@ Upstream: in FrEIA 0.2, the write is on line 213 of FrEIA/modules/all_in_one_blo
 # library = "FrEIA"
 # kind = "defect"
 # affects = "FrEIA.modules.AllInOneBlock"
-# patch = [{ file = "FrEIA/modules/all_in_one_block.py", old = "a *= 0.1", new = "a = a * 0.1" }]
 # mechanism = "saved-output"
+# patch = [{ file = "FrEIA/modules/all_in_one_block.py", old = "a *= 0.1", new = "a = a * 0.1" }]
 #
 # [tool.gradcase.full]
 # pypi = ["freia==0.2"]

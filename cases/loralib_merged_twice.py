@@ -7,8 +7,9 @@ https://github.com/espnet/espnet/pull/5722
 Fix: load a checkpoint in the mode in which it was saved, here by calling `eval()` first. Layers that are
 built with `merge_weights=False` never write to their weight, and can be saved and loaded in either mode.
 
-Upstream: in loralib 0.1.2, line 140 of loralib/layers.py merges the adapter of `Linear`, and line 141 sets
-`merged`. That flag has to be saved and loaded with the weight.
+Upstream: in loralib 0.1.2, line 140 of loralib/layers.py merges the adapter of `Linear`. Save the weight
+without the adapter, and take the adapter out while a state is loaded. The patch does so for `Linear`, and the
+other layers need the same. It does not repair a checkpoint that was saved merged.
 """
 
 # /// script
@@ -23,6 +24,7 @@ Upstream: in loralib 0.1.2, line 140 of loralib/layers.py merges the adapter of 
 # kind = "defect"
 # affects = "loralib.Linear"
 # mechanism = "repeated-update"
+# patch = [{ file = "loralib/layers.py", old = "zeros_(self.lora_B)\n\n    def train(self, mode: bool", new = "zeros_(self.lora_B)\n\n    def _save_to_state_dict(self, destination, prefix, keep_vars):\n        super()._save_to_state_dict(destination, prefix, keep_vars)\n        if self.merged and self.r > 0:\n            update = (self.lora_B @ self.lora_A).detach() * self.scaling\n            destination[prefix + 'weight'] = self.weight.data - (update.T if self.fan_in_fan_out else update)\n\n    def _load_from_state_dict(self, *args):\n        mode = self.training\n        self.train()\n        super()._load_from_state_dict(*args)\n        self.train(mode)\n\n    def train(self, mode: bool" }]
 #
 # [tool.gradcase.full]
 # pypi = ["loralib==0.1.2"]

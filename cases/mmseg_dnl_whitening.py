@@ -31,6 +31,10 @@ Python 3.13 removed. This module calls neither. Placeholders stand in for them, 
 # affects = "mmseg.models.decode_heads.DNLHead"
 # mechanism = "saved-input"
 # share_imports = false
+# patch = [
+#   { file = "mmseg/models/decode_heads/dnl_head.py", old = "theta_x -= ", new = "theta_x = theta_x - " },
+#   { file = "mmseg/models/decode_heads/dnl_head.py", old = "phi_x -= ", new = "phi_x = phi_x - " },
+# ]
 #
 # [tool.gradcase.full]
 # pypi = ["mmsegmentation==0.19.0", "mmcv==1.4.0", "opencv-python-headless<4.12"]

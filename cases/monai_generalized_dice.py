@@ -26,6 +26,10 @@ are on lines 353 and 356. Replace them with `masked_fill`.
 # kind = "defect"
 # affects = "monai.losses.GeneralizedDiceLoss"
 # mechanism = "multi-output-view"
+# patch = [
+#   { file = "monai/losses/dice.py", old = "if self.batch:\n            w[infs] = 0.0\n", new = "w = w.masked_fill(infs, 0.0)\n        if self.batch:\n" },
+#   { file = "monai/losses/dice.py", old = "            w[infs] = 0.0\n", new = "" },
+# ]
 #
 # [tool.gradcase.full]
 # pypi = ["monai==0.8.0"]

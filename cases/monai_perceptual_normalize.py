@@ -7,7 +7,7 @@ saved either image, as a final sigmoid does, backward raises the version error i
 Fix: pass clones of both images.
 
 Upstream: in MONAI 1.6.2, `torchvision_zscore_norm` writes on lines 473 to 475 of `monai/losses/perceptual.py`.
-Return `(x - mean) / std` there, with both as tensors of shape (3, 1, 1). No report of this was found.
+Clone `x` before those lines. No report of this was found.
 
 The full level gives the loss an untrained ResNet with fewer and thinner blocks, to be quick.
 """
@@ -24,6 +24,7 @@ The full level gives the loss an untrained ResNet with fewer and thinner blocks,
 # affects = "monai.losses.PerceptualLoss"
 # source_has = ["TorchvisionModelPerceptualSimilarity"]
 # mechanism = "aliasing"
+# patch = [{ file = "monai/losses/perceptual.py", old = "    x[:, 0, :, :] = (x[:, 0, :, :] - mean[0]) / std[0]", new = "    x = x.clone()\n    x[:, 0, :, :] = (x[:, 0, :, :] - mean[0]) / std[0]" }]
 #
 # [tool.gradcase.full]
 # pypi = ["monai==1.6.2"]

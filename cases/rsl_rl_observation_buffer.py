@@ -24,6 +24,10 @@ version, whose observations are a TensorDict; 6.1.0 still keeps the reference, o
 # affects = "rsl_rl.algorithms.PPO"
 # mechanism = "aliasing"
 # share_imports = false
+# patch = [
+#   { file = "rsl_rl/algorithms/ppo.py", old = "transition.observations = obs", new = "transition.observations = obs.clone()" },
+#   { file = "rsl_rl/algorithms/ppo.py", old = "observations = critic_obs", new = "observations = critic_obs.clone()" },
+# ]
 #
 # [tool.gradcase.full]
 # pypi = ["rsl-rl-lib==2.3.3"]

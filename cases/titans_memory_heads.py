@@ -22,6 +22,7 @@ Upstream: in titans-pytorch 0.5.5, the views are made at `titans_pytorch/neural_
 # kind = "defect"
 # affects = "titans_pytorch.NeuralMemory"
 # mechanism = "overlapping-memory"
+# patch = [{ file = "titans_pytorch/neural_memory.py", old = "h = heads) for p in memory_model_parameters", new = "h = heads).clone() for p in memory_model_parameters" }]
 #
 # [tool.gradcase.full]
 # pypi = ["titans-pytorch==0.5.5", "tensordict==0.7.2"]  # the newest tensordict needs torch 2.8

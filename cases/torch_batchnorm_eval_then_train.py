@@ -6,8 +6,9 @@ gradient is computed from the new statistics. The loss is right.
 Fix: give the layer copies of its statistics before the forward in training mode, or finish the eval-mode
 forward's backward pass first.
 
-Upstream: in torch 2.10.0, line 194 of torch/nn/modules/batchnorm.py hands the buffers to `batch_norm`. In
-training, that operator has to advance their versions.
+Upstream: in torch 2.16.0, line 210 of torch/nn/modules/batchnorm.py hands the buffers themselves to
+`batch_norm`. Hand it copies in eval mode while autograd is on, as the patch does. That does not help a caller
+of `functional.batch_norm`, for whom the operator would have to advance the buffers' versions.
 """
 
 # /// script
@@ -22,6 +23,7 @@ training, that operator has to advance their versions.
 # kind = "defect"
 # affects = "torch.nn.BatchNorm1d"
 # mechanism = "saved-input"
+# patch = [{ file = "torch/nn/modules/batchnorm.py", old = "        return F.batch_norm(\n            input,\n            # If", new = "        if not bn_training and torch.is_grad_enabled():\n            mean, var = self.running_mean, self.running_var\n            if mean is not None and var is not None:\n                return F.batch_norm(\n                    input, mean.clone(), var.clone(), self.weight, self.bias, eps=self.eps\n                )\n        return F.batch_norm(\n            input,\n            # If" }]
 #
 # [tool.gradcase.full]
 # silent = "gradients"

@@ -24,6 +24,7 @@ there, so that the view is made from its strides and offset.
 # affects = "torch.compile"
 # mechanism = "compile"
 # timeout = 300
+# patch = [{ file = "torch/_functorch/_aot_autograd/input_output_analysis.py", old = "view_meta_sequence=o.view_meta_sequence,\n            )\n        )\n\n    inner_mutated", new = "view_meta_sequence=None\n                if o.base_idx is not None and o.output_type in INPUT_ALIAS_TYPES and input_merged\n                else o.view_meta_sequence,\n            )\n        )\n\n    inner_mutated" }]
 #
 # [tool.gradcase.full]
 # needs = ["torch.compile"]

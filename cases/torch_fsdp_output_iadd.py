@@ -9,8 +9,8 @@ whether they train or, as here, are frozen. Backward raises:
 Fix: add out of place, with `y = y + x`, or clone the output before writing to it. From 2.13, torch warns when
 a sharded layer returns a view, but still fails: https://github.com/pytorch/pytorch/pull/181850
 
-Upstream: in torch 2.10.0, line 347 of torch/distributed/fsdp/_fully_shard/_fsdp_state.py registers the hook on
-the output itself, whether or not that is a view.
+Upstream: in torch 2.16.0, line 599 of torch/distributed/fsdp/_fully_shard/_fsdp_state.py registers the hook
+on the output itself, whether or not that is a view. Clone such an output first, which costs one copy of it.
 """
 
 # /// script
@@ -26,6 +26,7 @@ the output itself, whether or not that is a view.
 # affects = "torch.distributed.fsdp.fully_shard"
 # mechanism = "hook"
 # timeout = 300
+# patch = [{ file = "torch/distributed/fsdp/_fully_shard/_fsdp_state.py", old = "        tensors = collect_grad_tensors(output)\n", new = "        output = _apply_to_tensors(\n            lambda t: t.clone() if t.requires_grad and t._base is not None else t, output\n        )\n        tensors = collect_grad_tensors(output)\n" }]
 #
 # [tool.gradcase.full]
 # needs = ["torch.distributed.fsdp.fully_shard"]

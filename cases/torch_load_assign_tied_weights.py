@@ -22,6 +22,7 @@ each name. Names that shared a Parameter before the load have to share one after
 # kind = "defect"
 # affects = "torch.nn.Module.load_state_dict"
 # mechanism = "repeated-update"
+# patch = [{ file = "torch/nn/modules/module.py", old = "        load(self, state_dict)\n", new = "        tied = list(self.named_parameters(remove_duplicate=False)) if assign else []\n        load(self, state_dict)\n        loaded: dict[Parameter, Parameter] = {}\n        for path, before in reversed(tied):\n            owner, _, attribute = path.rpartition(\".\")\n            kept = loaded.setdefault(before, self.get_parameter(path))\n            setattr(self.get_submodule(owner), attribute, kept)\n" }]
 #
 # [tool.gradcase.full]
 # silent = "values"

@@ -7,7 +7,7 @@ to an expanded tensor is deprecated. The NaN in the caller's own tensor is overw
 Fix: pass one weight for each value, such as `torch.full_like(values, weight)`.
 
 Upstream: in torchmetrics 1.9.0, line 575 of `torchmetrics/aggregation.py` broadcasts the weight, and lines 104
-and 105 write to the values and to the weight. Use `torch.where` on both lines. No report of this was found.
+and 105 write to the values and to the weight. Use `masked_fill` on both lines. No report of this was found.
 """
 
 # /// script
@@ -21,6 +21,10 @@ and 105 write to the values and to the weight. Use `torch.where` on both lines. 
 # kind = "defect"
 # affects = "torchmetrics.MeanMetric"
 # mechanism = "overlapping-memory"
+# patch = [
+#   { file = "torchmetrics/aggregation.py", old = "x[nans | nans_weight] = self.nan_strategy", new = "x = x.masked_fill(nans | nans_weight, self.nan_strategy)" },
+#   { file = "torchmetrics/aggregation.py", old = "weight[nans | nans_weight] = 1", new = "weight = weight.masked_fill(nans | nans_weight, 1)" },
+# ]
 #
 # [tool.gradcase.full]
 # pypi = ["torchmetrics==1.9.0"]

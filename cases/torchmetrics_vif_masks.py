@@ -23,6 +23,11 @@ Upstream: in torchmetrics 1.9.0, line 67 of `torchmetrics/functional/image/vif.p
 # kind = "defect"
 # affects = "torchmetrics.image.VisualInformationFidelity"
 # mechanism = "saved-input"
+# patch = [
+#   { file = "torchmetrics/functional/image/vif.py", old = "sigma_target_sq < eps\n        g[mask] = 0", new = "sigma_target_sq < eps\n        g = g.masked_fill(mask, 0)" },
+#   { file = "torchmetrics/functional/image/vif.py", old = "sigma_preds_sq < eps\n        g[mask] = 0", new = "sigma_preds_sq < eps\n        g = g.masked_fill(mask, 0)" },
+#   { file = "torchmetrics/functional/image/vif.py", old = "sigma_preds_sq[mask]\n        g[mask] = 0", new = "sigma_preds_sq[mask]\n        g = g.masked_fill(mask, 0)" },
+# ]
 #
 # [tool.gradcase.full]
 # pypi = ["torchmetrics==1.9.0"]

@@ -25,8 +25,8 @@ found.
 # library = "torchvision"
 # kind = "defect"
 # affects = "torchvision.transforms.v2.RandomPerspective"
-# patch = [{ file = "torchvision/transforms/v2/functional/_geometry.py", old = "float_img.sub_(fill_img)", new = "float_img.sub(fill_img)" }]
 # mechanism = "saved-input"
+# patch = [{ file = "torchvision/transforms/v2/functional/_geometry.py", old = "float_img.sub_(fill_img)", new = "float_img.sub(fill_img)" }]
 #
 # [tool.gradcase.full]
 # needs = ["torchvision.transforms.v2"]

@@ -24,6 +24,7 @@ and the lookup on line 206 saves that slice. To mend it there, clone the slice o
 # kind = "defect"
 # affects = "transformers.BertModel"
 # mechanism = "ddp-buffer"
+# patch = [{ file = "transformers/models/bert/modeling_bert.py", old = "seq_length + cache_length]", new = "seq_length + cache_length].clone()" }]
 #
 # [tool.gradcase.full]
 # pypi = ["transformers==4.5.1"]

@@ -22,6 +22,7 @@ further models that write to their arguments.
 # kind = "defect"
 # affects = "transformers.CTRLModel"
 # mechanism = "aliasing"
+# patch = [{ file = "transformers/models/ctrl/modeling_ctrl.py", old = "inputs_embeds *= ", new = "inputs_embeds = inputs_embeds * " }]
 #
 # [tool.gradcase.full]
 # pypi = ["transformers==4.30.2", "huggingface-hub==0.16.4"]
@@ -62,7 +63,7 @@ def build(device, fixed):
             output = model(inputs_embeds=embeddings.clone())
         else:
             output = model(inputs_embeds=embeddings)
-        return output.last_hidden_state
+        return output[0]
 
     return twice(encode)
 
@@ -77,7 +78,7 @@ def fix(device):
 
 def reference(device):
     model, ids = ctrl_and_ids(device)
-    return twice(lambda: model(input_ids=ids).last_hidden_state)
+    return twice(lambda: model(input_ids=ids)[0])
 
 
 class AddPositions(nn.Module):

@@ -82,7 +82,7 @@ def train(device, encode):
 
 
 def frozen_deberta():
-    from transformers.models.deberta.modeling_deberta import DebertaConfig, DebertaModel
+    from transformers import DebertaConfig, DebertaModel
 
     config = DebertaConfig(
         vocab_size=8, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2
@@ -97,7 +97,10 @@ def with_input_gradients(device, fixed):
 
     adds_in_place = [int(part) for part in transformers.__version__.split(".")[:2]] < [4, 49]
     model = frozen_deberta().to(device)
-    model.enable_input_require_grads()
+    if hasattr(model, "enable_input_require_grads"):
+        model.enable_input_require_grads()
+    else:  # as training scripts did before transformers 4.27
+        model.get_input_embeddings().register_forward_hook(lambda *call: call[-1].requires_grad_())
     if fixed:
         words = model.get_input_embeddings()
         if adds_in_place:

@@ -22,6 +22,7 @@ this was found.
 # affects = "transformers.FSMTForConditionalGeneration"
 # source_has = ["FSMTConfig", "prepare_decoder_input_ids_from_labels"]
 # mechanism = "aliasing"
+# patch = [{ file = "transformers/models/fsmt/modeling_fsmt.py", old = "input_ids.masked_fill_(", new = "input_ids = input_ids.masked_fill(" }]
 #
 # [tool.gradcase.full]
 # pypi = ["transformers==5.27.1"]

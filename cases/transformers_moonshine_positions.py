@@ -24,6 +24,10 @@ describe the write and work around it (https://github.com/onnxruntime/mobius,
 # kind = "defect"
 # affects = "transformers.MoonshineStreamingForConditionalGeneration"
 # mechanism = "aliasing"
+# patch = [
+#   { file = "transformers/models/moonshine_streaming/modular_moonshine_streaming.py", old = "encoder_hidden_states += ", new = "encoder_hidden_states = encoder_hidden_states + " },
+#   { file = "transformers/models/moonshine_streaming/modeling_moonshine_streaming.py", old = "encoder_hidden_states += ", new = "encoder_hidden_states = encoder_hidden_states + " },
+# ]
 #
 # [tool.gradcase.full]
 # pypi = ["transformers==5.27.1"]

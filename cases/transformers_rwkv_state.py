@@ -24,6 +24,11 @@ train with the cache on, clone each slice of `state` where it is read.
 # kind = "defect"
 # affects = "transformers.RwkvModel"
 # mechanism = "recurrent-state"
+# patch = [
+#   { file = "transformers/models/rwkv/modeling_rwkv.py", old = "shifted = state[0][:, :, self.layer_id]", new = "shifted = state[0][:, :, self.layer_id].clone()" },
+#   { file = "transformers/models/rwkv/modeling_rwkv.py", old = "shifted = state[1][:, :, self.layer_id]", new = "shifted = state[1][:, :, self.layer_id].clone()" },
+#   { file = "transformers/models/rwkv/modeling_rwkv.py", old = "s[:, :, self.layer_id] for", new = "s[:, :, self.layer_id].clone() for" },
+# ]
 #
 # [tool.gradcase.full]
 # pypi = ["transformers==4.29.2", "huggingface-hub==0.16.4"]

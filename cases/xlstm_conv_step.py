@@ -24,6 +24,7 @@ too. Build the new window with `torch.cat` there.
 # kind = "defect"
 # affects = "xlstm.mLSTMLayer.step"
 # mechanism = "recurrent-state"
+# patch = [{ file = "xlstm/components/conv.py", old = "conv_state.copy_(torch.roll(conv_state, shifts=-1, dims=1))\n    conv_state[:, -1:, :] = x", new = "conv_state = torch.cat([conv_state[:, 1:], x], dim=1)" }]
 #
 # [tool.gradcase.full]
 # pypi = ["xlstm==2.0.6"]

@@ -1,4 +1,5 @@
 # Reruns every column, fails when an outcome has changed, and publishes the matrix from main.
+# Each week, it measures the libraries' new releases, and proposes them in a pull request.
 # Also runs the commands that need no pinned release on macOS and Windows.
 name: matrix
 
@@ -55,6 +56,53 @@ jobs:
           name: column-${{ matrix.torch }}
           path: fresh/*.json
           overwrite: true
+
+  libraries:
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install nox
+      - run: nox -s ranges
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v7
+        with:
+          name: ranges
+          path: |
+            results/libraries/*.json
+            results/patches.json
+          overwrite: true
+
+  # Apart, since the job above runs the libraries' code, and must have no right to write.
+  propose-ranges:
+    needs: libraries
+    if: ${{ !cancelled() && needs.libraries.result != 'skipped' }}
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write
+      pull-requests: write
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/download-artifact@v8
+        with:
+          name: ranges
+          path: results
+      - name: Open a pull request if a release is new
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          git add results/libraries results/patches.json
+          git diff --cached --quiet && exit 0
+          git -c user.name=gradcase -c user.email=gradcase@example.invalid commit -m "Measure new releases of the libraries"
+          git push --force origin HEAD:refs/heads/new-ranges
+          [ -n "$(gh pr list --head new-ranges)" ] || gh pr create --head new-ranges \
+            --title "Measure new releases of the libraries" --body "The weekly run of nox -s ranges wrote these results."
 
   own-interpreter:
     strategy:

@@ -23,6 +23,8 @@ def test_list_as_json(published):
         "case": "pyramid_iadd",
         "title": "PyramidHead adds onto ReLU outputs",
         "library": "segkit",
+        "kind": "defect",
+        "affects": None,
         "mechanism": "saved-output",
         "silent": False,
         "write": {"file": "cases/pyramid_iadd.py", "line": 14, "source": "y += x"},

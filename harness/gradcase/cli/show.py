@@ -12,7 +12,9 @@ from gradcase.cases.corpus import select_cases
 from gradcase.cli import arguments
 from gradcase.cli.json_output import print_json
 from gradcase.reports.terminal.cases import description, whole_json
+from gradcase.reports.terminal.libraries import describe_patch, describe_ranges, libraries_json
 from gradcase.results.matrix import recorded_matrix
+from gradcase.results.recorded_ranges import RecordedRanges
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,9 +27,11 @@ def run(case: str, results: Path | None, json: bool) -> int:
     matrix = recorded_matrix(select_cases([case], find_workspace().cases), results)
     if json and len(matrix.cases) > 1:
         raise InputError(f"{case} holds several cases, and --json shows one.", "Name one of its files.")
+    ranges = RecordedRanges(results)
     for each in matrix.cases:
         if json:
-            print_json(**whole_json(each, matrix))
+            print_json(**whole_json(each, matrix), **libraries_json(each, ranges))
         else:
-            print(printable("\n".join(description(each, matrix))))
+            lines = (*description(each, matrix, describe_ranges(each, ranges)), *describe_patch(each, ranges))
+            print(printable("\n".join(lines)))
     return 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from gradcase.environments.local import registries
 from gradcase.environments.locks.schema import PypiPackage
 
 WHEEL_PLATFORM = "x86_64-manylinux_2_28"
+_KEEPS_PAGES = "keep-pages.toml"
 # Found once, under the import lock: the search reads sysconfig, whose first use is not thread-safe.
 _UV = uv.find_uv_bin()
 
@@ -39,6 +41,8 @@ def run_uv(
         for name, text in files.items():
             Path(folder, name).write_text(text, encoding="utf-8")
         words = [str(Path(folder, word)) if word in files else word for word in arguments]
+        if (cache / _KEEPS_PAGES).exists():
+            words = ["--config-file", str(cache / _KEEPS_PAGES), *words]
         finished = subprocess.run(
             [_UV, "--cache-dir", str(cache), "--color", "never", "--quiet", *words],
             cwd=directory or folder,
@@ -52,6 +56,13 @@ def run_uv(
         )
         output = Path(folder, result).read_text(encoding="utf-8") if result else finished.stdout
         return Finished(finished.returncode, output, finished.stderr, folder)
+
+
+def keep_index_pages(cache: Path, index: str) -> None:
+    """For a short-lived cache. Some mirrors send each page anew, and reading those takes most of a solve."""
+    cache.mkdir(parents=True, exist_ok=True)
+    lifetime = 'cache-control = { api = "max-age=86400", files = "max-age=86400" }'
+    (cache / _KEEPS_PAGES).write_text(f"[[index]]\nurl = {json.dumps(index)}\ndefault = true\n{lifetime}\n")
 
 
 def any_patch_of(python: str) -> str:

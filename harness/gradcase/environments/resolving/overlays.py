@@ -32,7 +32,8 @@ _OLDEST_WHEELS = 6  # Python 3.6
 
 class OverlaySolver:
     def __init__(self, store: Store, before: str | None = None) -> None:
-        """Given `before`, a date, it answers as it would have on that day."""
+        """Given `before`, a date, it answers as it would have then, but for what had no wheel yet."""
+        self._undated: set[str] = set()
         self._store, self._before = store, before
         self._solved: dict[str, tuple[PypiPackage, ...] | solvers.Unsolvable] = {}
         self._builds: dict[str, CondaPackage] = {}
@@ -140,13 +141,21 @@ class OverlaySolver:
         self, wanted: Sequence[str], python: str, builder: Path | None = None, **options: Any
     ) -> tuple[PypiPackage, ...]:
         key = storage.digest(wanted, python, options)
-        if key not in self._solved:
+        while key not in self._solved:
             try:
                 self._solved[key] = solvers.solve_pypi(
-                    wanted, python, self._store, builder=builder, before=self._before, **options
+                    wanted,
+                    python,
+                    self._store,
+                    builder=builder,
+                    before=self._before,
+                    undated=self._undated,
+                    **options,
                 )
             except solvers.Unsolvable as refusal:
-                self._solved[key] = refusal
+                if not self._before or refusal.without_wheels <= self._undated:
+                    self._solved[key] = refusal
+                self._undated |= refusal.without_wheels
         answer = self._solved[key]
         if isinstance(answer, solvers.Unsolvable):
             raise answer

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import re
 import sys
 import time
 from pathlib import Path
-from typing import Any, Mapping, Sequence
+from typing import Any, Collection, Mapping, Sequence
 
 import rattler
 import rattler.exceptions
@@ -26,6 +27,11 @@ SETUPTOOLS = "setuptools<80"
 
 class Unsolvable(Exception):
     """The registry answered, and has no builds that fit together."""
+
+    @property
+    def without_wheels(self) -> set[str]:
+        """The packages that uv's hints blame."""
+        return set(re.findall(r"Wheels are (?:required|available) for `([\w.-]+)`", str(self)))
 
 
 def solve_conda(
@@ -116,11 +122,12 @@ def solve_pypi(
     dependencies: bool = True,
     files: Sequence[str] = (),
     before: str | None = None,
+    undated: Collection[str] = (),
 ) -> tuple[PypiPackage, ...]:
     """Only the packages in `source` may be built, by `builder`, so that nobody needs a compiler.
 
     `files` are uv's arguments for the user's own. The folders that they name are no part of the answer.
-    Given `before`, a date, later uploads do not count, except those of the `preferred` packages.
+    Given `before`, a date, later uploads do not count, except those of `preferred` and `undated`.
     """
     inputs = {
         "wanted.txt": "\n".join(requirements),
@@ -140,8 +147,8 @@ def solve_pypi(
     arguments += [] if dependencies else ["--no-deps"]
     if before:
         arguments += ["--exclude-newer", f"{before}T00:00:00Z"]
-        undated = {*(preferred or ()), "setuptools", "wheel"}
-        arguments += [f"--exclude-newer-package={name}=false" for name in sorted(undated)]
+        spared = {*(preferred or ()), *undated, "setuptools", "wheel"}
+        arguments += [f"--exclude-newer-package={name}=false" for name in sorted(spared)]
     # An index in the user's files is most often torch's own, which has old copies of other packages.
     arguments += [*files, "--index-strategy", "unsafe-first-match"] if files else []
     with store.using_packages():

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
-import io
 import os
 from pathlib import Path
 from typing import Any, Mapping
 
+from gradcase.base.diffs import unified_diff
 from gradcase.base.workspace import library_root
 from gradcase.jobs.fixing.answer import Answer, Cost, Edit
 from gradcase.wire.report import render_finding
@@ -23,14 +22,9 @@ _SHORTEST_TIME = 0.2  # below which a difference is noise
 
 def diff(edits: Mapping[Path, Edit]) -> bytes:
     """For `git apply`: in the working directory, or in a library's own repository."""
-    lines: list[bytes] = []
-    for path, edit in sorted(edits.items()):
-        name = Path(os.path.relpath(path, library_root(path))).as_posix()
-        old_name, new_name = (os.fsencode(f"{side}/{name}" + "\t" * (" " in name)) for side in "ab")
-        old, new = (io.BytesIO(content).readlines() for content in edit)
-        lines += difflib.diff_bytes(difflib.unified_diff, old, new, old_name, new_name)
     return b"".join(
-        line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines
+        unified_diff(Path(os.path.relpath(path, library_root(path))).as_posix(), *edit)
+        for path, edit in sorted(edits.items())
     )
 
 

@@ -10,13 +10,16 @@ from typing import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from gradcase.base.errors import SetupError
 from gradcase.base.progress import Progress
 from gradcase.base.scratch import scratch_folder
+from gradcase.environments.local import pypi
 from gradcase.environments.local.backend import LocalBackend, prefix_name
 from gradcase.environments.local.store import Store
 from gradcase.environments.locks.folder import LockFolder
 from gradcase.environments.locks.schema import ColumnLock, Overlay
 from gradcase.environments.resolving.overlays import OverlaySolver
+from gradcase.jobs.ranges import index
 from gradcase.jobs.ranges.recipes import Recipe
 from gradcase.launch.observations import Observation, Task
 from gradcase.launch.worker import Worker, preloaded
@@ -80,19 +83,37 @@ class Shelf:
         self._bench = bench
         self._backend = _LibrariesApart(Store(folder), bench.backend.prefix)
         self._solvers: dict[str | None, OverlaySolver] = {}
+        self._failed_builds: dict[object, SetupError] = {}
+        pypi.keep_index_pages(self._backend.store.uv_packages, index.address())
 
     def solve(self, recipe: Recipe, torch: str) -> Overlay:
-        """Raises Unsolvable."""
+        """Raises Unsolvable, or SetupError if a package cannot be built."""
         column, needs = self._bench.column(torch), recipe.requirements
         solver = self._solvers.setdefault(recipe.before, OverlaySolver(self._backend.store, recipe.before))
         builder = self._backend.prefix(column) / "bin" / "python" if needs.source else None
         # A compiled part would fit one build of torch only.
-        return (solver.solve_with_python_parts if needs.python_part else solver.solve)(needs, column, builder)
+        solve = solver.solve_with_python_parts if needs.python_part else solver.solve
+        with self._failing_once(recipe):
+            return solve(needs, column, builder)
 
     def install(self, library: str, overlay: Overlay, torch: str) -> list[Path]:
         """The library goes apart from the rest, which its other releases then share, bytecode and all."""
-        column = self._bench.column(torch)
-        return [self._backend.libraries(part, column) for part in _parts(library, overlay) if part.libraries]
+        folders = []
+        for part in (each for each in _parts(library, overlay) if each.libraries):
+            with self._failing_once(tuple(each for each in part.pypi if each.from_source) or part):
+                folders.append(self._backend.libraries(part, self._bench.column(torch)))
+        return folders
+
+    @contextlib.contextmanager
+    def _failing_once(self, key: object) -> Iterator[None]:
+        """uv would start a failed build again for each case and each torch."""
+        if key in self._failed_builds:
+            raise self._failed_builds[key]
+        try:
+            yield
+        except SetupError as error:
+            self._failed_builds[key] = error
+            raise
 
     def run(
         self, folders: Sequence[Path], overlay: Overlay, torch: str, tasks: Sequence[Task], imports: list[str]

@@ -77,7 +77,8 @@ def missing_words(release: Release, patterns: Collection[str]) -> set[str]:
 
 def _has_word(word: re.Pattern[bytes], source: bytes) -> bool:
     # A leading \b would make the search twenty times slower.
-    return any(not re.match(rb"\w", source[: found.start()][-1:]) for found in word.finditer(source))
+    before = (source[max(found.start() - 1, 0) : found.start()] for found in word.finditer(source))
+    return any(not re.match(rb"\w", character) for character in before)
 
 
 def _python_files(archive: Path) -> Iterator[bytes]:
@@ -90,9 +91,11 @@ def _python_files(archive: Path) -> Iterator[bytes]:
         yield from (member.read() for member in members if member)
 
 
+def address() -> str:
+    return registries.pypi_index() or pypi_simple.PYPI_SIMPLE_ENDPOINT
+
+
 def _client() -> pypi_simple.PyPISimple:
     session = requests.Session()
     session.verify = registries.certificate_bundle() or True
-    return pypi_simple.PyPISimple(
-        registries.pypi_index() or pypi_simple.PYPI_SIMPLE_ENDPOINT, session=session
-    )
+    return pypi_simple.PyPISimple(address(), session=session)

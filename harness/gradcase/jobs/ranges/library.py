@@ -28,6 +28,7 @@ from gradcase.results.library_runs import CaseRuns, Installed, LibraryRuns, Prob
 from gradcase.results.probes import judge_probe, probing_tasks
 
 _TORCHES_TRIED = 3
+_MOST_RUNS = 6
 
 
 class Setting(NamedTuple):
@@ -44,6 +45,7 @@ class _Attempts:
         self.probe = Probe("unknown", "it has no build that fits a torch on which the bug can show")
         self._failures: list[tuple[str, str | None]] = []
         self._given_up: set[str] = set()
+        self._has_a_reason = False
         self.is_over = False
 
     def next_setting(self) -> Setting | None:
@@ -51,19 +53,24 @@ class _Attempts:
 
     def note(self, torch: str, probe: Probe, failure: Failure | None) -> None:
         """Another environment is worth a try until the same failure shows that it makes no difference."""
-        self.probe = probe
-        lacks_a_package = bool(failure and "ModuleNotFoundError" in failure.types)
-        if (torch, probe.why) in self._failures and not lacks_a_package:
+        lacks_a_package = bool(failure and re.match(r"No module named '\w+'", failure.message))
+        if probe.state != "unknown" or not self._has_a_reason:
+            self.probe, self._has_a_reason = probe, not lacks_a_package
+        if self._failures.count((torch, probe.why)) > 1 and not lacks_a_package:
             self._given_up.add(torch)
         repeats = any(why == probe.why and other != torch for other, why in self._failures)
         self._failures.append((torch, probe.why))
         is_the_cases_own = bool(failure and _ends_in_the_case(failure) and not lacks_a_package)
-        self.is_over = probe.state != "unknown" or repeats or is_the_cases_own
+        if is_the_cases_own:
+            self.probe = probe
+        is_spent = len(self._failures) >= _MOST_RUNS
+        self.is_over = probe.state != "unknown" or repeats or is_the_cases_own or is_spent
 
 
 def _ends_in_the_case(failure: Failure) -> bool:
     """As when it passes an argument that this release does not take."""
-    return any(file.startswith("cases/") for file in re.findall(r'  File "(.*?)"', failure.traceback)[-1:])
+    files = re.findall(r'  File "(.*?)", line \d+, in (?!__getattr__)', failure.traceback)
+    return any(file.startswith("cases/") for file in files[-1:])
 
 
 class Library:

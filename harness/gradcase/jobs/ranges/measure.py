@@ -53,7 +53,7 @@ def measure(
         ends = list(pool.map(lambda each: _complete(each, bench, folder, progress, advance), libraries))
         for case in cases:
             if case.meta.patch and case.packages[0] in COME_WITH_A_COLUMN:
-                _tell(case, prove_in_column(case, list(torches), bench, folder), progress)
+                _tell(case, prove_in_column(case, locks.releases("all"), bench, folder), progress)
     patches = ((case, current_patch(folder, case)) for case in cases)
     return Measured(
         list(filter(None, ends)), [(case, patch) for case, patch in patches if patch and patch.refusal]
@@ -80,7 +80,7 @@ def _complete(
                     count += 1
             library.write()
             if count:
-                progress.notice(f"Measured {count} releases of {library.name}.", "dim")
+                progress.notice(f"Measured {count} release{'s' * (count > 1)} of {library.name}.", "dim")
             for case in library.cases:
                 if case.meta.patch and case.packages[0] == library.name:
                     _tell(case, prove_in_library(case, library, shelf, folder), progress)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
 from pathlib import Path
 from typing import Sequence
 
+from gradcase.base.diffs import unified_diff
 from gradcase.cases.schema import Edit
 
 
@@ -27,9 +27,7 @@ def write_patched_copy(installed: Path, edits: Sequence[Edit], copy: Path) -> st
         _link_all_but(installed, copy, Path(file))
         (copy / file).write_bytes(after.encode())
         # One line of context is the least that `git apply` takes.
-        diff += difflib.unified_diff(
-            before.splitlines(True), after.splitlines(True), f"a/{file}", f"b/{file}", n=1
-        )
+        diff.append(unified_diff(file, before.encode(), after.encode(), context=1).decode())
     return "".join(diff)
 
 

@@ -14,6 +14,7 @@ from gradcase.jobs.ranges.index import Release
 
 # A library often keeps to a torch for some months after the next one is out.
 _TORCH_MAY_BE_OLDER = datetime.timedelta(days=180)
+_OFTEN_UNDECLARED = ("packaging", "six")
 
 
 class Recipe(NamedTuple):
@@ -30,7 +31,7 @@ def pinned_versions(case: Case) -> list[Version]:
 
 
 def recipes(library: str, release: Release, case: Case, together: Sequence[Case]) -> list[Recipe]:
-    """The packages of its time, those that the case pins, and those of its time with nothing left out.
+    """The packages of its quarter, those that the case pins, those of its day, and then with none left out.
 
     `together` are the cases that can share one environment.
     """
@@ -51,13 +52,16 @@ def recipes(library: str, release: Release, case: Case, together: Sequence[Case]
             Requirements((*wanted, *sorted(pins)), own.conda, without, tuple(sorted(source)), *parts), before
         )
 
-    before = _end_of_quarter(release.date) if release.date else None
+    quarter = _end_of_quarter(release.date) if release.date else None
+    next_day = (release.date + datetime.timedelta(days=1)).isoformat() if release.date else None
     # A case that leaves out a package with a screen's libraries names the one that takes its place.
     replaced = tuple(name for name in spared if any(pin.startswith(f"{name}-") for pin in others))
     return [
-        recipe(sorted(others), spared, before),
+        recipe(sorted(others), spared, quarter),
         recipe(exact, own.without, None),
-        recipe(sorted(others), replaced, before),
+        recipe(sorted(others), spared, next_day),
+        recipe(sorted({*others, *_OFTEN_UNDECLARED}), replaced, quarter),
+        recipe(sorted({*others, *_OFTEN_UNDECLARED}), replaced, None),
     ]
 
 

@@ -18,6 +18,7 @@ from gradcase.reports.changes import changes_by_release, flips
 from gradcase.reports.page.source_views import SourceView, source_views
 from gradcase.reports.wording import (
     DEVICE_NAMES,
+    KIND_MEANINGS,
     LEVEL_MEANINGS,
     MATCH_WORDS,
     SIGNS,
@@ -54,6 +55,7 @@ def page_data(matrix: Matrix) -> dict[str, Any]:
         "notices": {device: _device_notice(matrix, device) for device in DEVICE_NAMES},
         "mainDevice": main_device(matrix),
         "meanings": MEANINGS,
+        "kindMeanings": KIND_MEANINGS,
         "levelMeanings": LEVEL_MEANINGS,
         "proofs": PROOFS,
         "signs": SIGNS,
@@ -108,6 +110,7 @@ def _case(matrix: Matrix, case: Case, view: SourceView, pool: _Pool) -> dict[str
         "name": case.name,
         "title": case.meta.title,
         "library": case.meta.library,
+        "kind": case.meta.kind,
         "mechanism": case.meta.mechanism,
         "isReduction": case.meta.code == "reduction",
         "report": case.meta.report,

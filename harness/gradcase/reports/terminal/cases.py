@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import textwrap
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 from gradcase.base import releases
 from gradcase.base.places import Place
 from gradcase.cases.schema import Case, LevelName
 from gradcase.launch.observations import Lines
 from gradcase.reports import cost
-from gradcase.reports.wording import DEVICE_NAMES, LEVEL_MEANINGS, affected_in_words, fix_in_words
+from gradcase.reports.wording import (
+    DEVICE_NAMES,
+    KIND_MEANINGS,
+    LEVEL_MEANINGS,
+    affected_in_words,
+    fix_in_words,
+)
 from gradcase.results.matrix import Entry, Matrix
 
 
 def listing(matrix: Matrix, width: int) -> Iterator[str]:
     for case in matrix.cases:
         ranges = "; ".join(f"{level}: {matrix.affected(case, level)}" for level in case.levels)
-        yield f"{case.name}  [{ranges}]{' (stale)' * matrix.is_stale(case)}"
+        yield f"{case.name}  {case.meta.kind}  [{ranges}]{' (stale)' * matrix.is_stale(case)}"
         yield textwrap.fill(case.meta.title, width, initial_indent="    ", subsequent_indent="    ")
-    yield f"\n{len(matrix.cases)} cases, each with the releases that show its bug. Next: gradcase show CASE"
+    yield "".join(f"\nA {kind} is {meaning}." for kind, meaning in KIND_MEANINGS.items())
+    yield f"{len(matrix.cases)} cases, each with the releases that show its bug. Next: gradcase show CASE"
 
 
 def brief_json(case: Case, matrix: Matrix) -> dict[str, Any]:
@@ -27,6 +34,8 @@ def brief_json(case: Case, matrix: Matrix) -> dict[str, Any]:
         "case": case.name,
         "title": case.meta.title,
         "library": case.meta.library,
+        "kind": case.meta.kind,
+        "affects": case.meta.affects,
         "mechanism": case.meta.mechanism,
         "silent": bool(case.meta.full.silent),
         "write": next(filter(None, (matrix.write(case, level) for level in case.levels)), None),
@@ -55,15 +64,20 @@ def whole_json(case: Case, matrix: Matrix) -> dict[str, Any]:
     }
 
 
-def description(case: Case, matrix: Matrix) -> Iterator[str]:
+def description(case: Case, matrix: Matrix, of_library: Iterable[str] = ()) -> Iterator[str]:
+    """`of_library` are the lines about its library's releases."""
     meta = case.meta
     yield f"{case.name}: {meta.title}\n\n{case.docstring}\n"
     yield _field("library", f"{meta.library} ({'the real code' if meta.code == 'real' else 'a reduction'})")
+    yield _field("kind", f"{meta.kind}: {KIND_MEANINGS[meta.kind]}")
+    if meta.affects:
+        yield _field("affects", meta.affects)
     yield _field("mechanism", meta.mechanism or "not given")
     yield _field("report", meta.report or "no public report is known")
     if meta.upstream_fix:
         yield _field("upstream fix", meta.upstream_fix)
     yield _field("source", str(case.path))
+    yield from of_library
     for level in case.levels:
         yield f"\n{level} level: {LEVEL_MEANINGS[level]}"
         yield from _describe_level(case, level, matrix)

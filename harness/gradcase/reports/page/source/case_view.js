@@ -9,11 +9,13 @@ function caseHeading(bugCase) {
       "p",
       { class: "about" },
       tag(bugCase.library),
+      tag(bugCase.kind),
       bugCase.mechanism && tag(bugCase.mechanism),
       tag(bugCase.isReduction ? "reduction" : realCode),
       bugCase.report ? outside(bugCase.report, "Report") : element("span", { class: "muted" }, "No public report"),
       bugCase.upstreamFix && outside(bugCase.upstreamFix, "Upstream fix"),
     ),
+    element("p", { class: "muted" }, `A ${bugCase.kind} is ${data.kindMeanings[bugCase.kind]}.`),
   ];
 }
 
