@@ -75,12 +75,17 @@ def unet_and_timestep(device):
 
 
 def repro(device):
+    import diffusers
+
+    # From 0.19, residuals count as ControlNet's only if there is one for the middle block too.
+    needs_middle = [int(part) for part in diffusers.__version__.split(".")[:2]] >= [0, 19]
     unet, timestep = unet_and_timestep(device)
 
     def denoise(image, residuals):
-        return unet(
-            image, timestep, encoder_hidden_states=None, down_block_additional_residuals=residuals
-        ).sample
+        given = {"down_block_additional_residuals": residuals}
+        if needs_middle:
+            given["mid_block_additional_residual"] = 0
+        return unet(image, timestep, encoder_hidden_states=None, **given).sample
 
     return train(device, denoise)
 

@@ -45,6 +45,7 @@ same writes, and its fix passes a clone.
 # ///
 
 import importlib.util
+import inspect
 
 import torch
 from torch import nn
@@ -78,12 +79,15 @@ def with_kornia(device, fixed):
 
     copies_by_itself = [int(part) for part in kornia.__version__.split(".")[:2]] >= [0, 9]
 
+    restores = "restore_coordinates" in inspect.signature(transform_bbox).parameters  # from 0.6.2
+    options = {"restore_coordinates": True} if restores else {}
+
     def move(boxes, shift):
         matrix = torch.eye(3).to(device)
         matrix[:2, 2] = shift
         if fixed:
             boxes = boxes if copies_by_itself else boxes.clone()
-        return transform_bbox(matrix[None], boxes, mode="xywh", restore_coordinates=True)
+        return transform_bbox(matrix[None], boxes, mode="xywh", **options)
 
     return shifting(device, move)
 

@@ -83,10 +83,11 @@ def masked_mean(tokens, mask):
 def train(device, encoder, criterion):
     queries = torch.tensor([[0, 1, 2, 3], [0, 4, 5, 6]]).to(device)
     answers = torch.tensor([[7, 3, 1, 5], [7, 6, 2, 4]]).to(device)
+    lengths = torch.full((2,), PROMPT_LENGTH).to(device)
 
     def step():
         columns = [
-            {"input_ids": ids, "attention_mask": torch.ones_like(ids), "prompt_length": PROMPT_LENGTH}
+            {"input_ids": ids, "attention_mask": torch.ones_like(ids), "prompt_length": lengths}
             for ids in (queries, answers)
         ]
         loss = criterion(columns)
@@ -104,7 +105,9 @@ def ranking_loss(queries, answers):
 def repro(device):
     # transformers must look for scipy and scikit-learn before their placeholders exist.
     importlib.import_module("transformers")
-    supply_placeholders("scipy", "scipy.sparse", "scipy.stats", "sklearn", "sklearn.metrics")
+    supply_placeholders(
+        "scipy", "scipy.sparse", "scipy.stats", "sklearn", "sklearn.metrics", "sklearn.metrics.pairwise"
+    )
     from sentence_transformers import SentenceTransformer
     from sentence_transformers.losses import CachedMultipleNegativesRankingLoss
     from sentence_transformers.models import Pooling

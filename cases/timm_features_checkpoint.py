@@ -77,7 +77,8 @@ def repro(device):
         raise unittest.SkipTest("timm passes use_reentrant to checkpoint, which takes it from torch 1.11")
     import timm
 
-    model = timm.create_model("test_resnet", features_only=True, out_indices=(1, 2))
+    name = "test_resnet" if timm.is_model("test_resnet") else "resnet10t"  # the small one came in 1.0.10
+    model = timm.create_model(name, features_only=True, out_indices=(1, 2))
     model.set_grad_checkpointing()
     return train(device, model)
 

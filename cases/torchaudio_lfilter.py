@@ -43,8 +43,11 @@ wheels only up to Python 3.9, and a later Python gets the Python files of such a
 # expect = [{ repro = "bug" }]
 # ///
 
+import importlib.metadata
 import importlib.util
+import pathlib
 import sys
+import unittest
 
 import torch
 from torch.nn import functional
@@ -78,7 +81,13 @@ def train(device, apply_filter):
 
 
 def repro(device):
-    if "torchaudio" not in sys.modules:
+    if [int(part) for part in importlib.metadata.version("torchaudio").split(".")[:2]] >= [0, 8]:
+        folder = pathlib.Path(importlib.util.find_spec("torchaudio").origin).parent
+        if not any(folder.rglob("*torchaudio*.so")):
+            raise unittest.SkipTest(
+                "from torchaudio 0.8 the filter is compiled, and this copy has only Python files"
+            )
+    elif "torchaudio" not in sys.modules:
         sys.modules["torchaudio._torchaudio"] = None
     from torchaudio.functional import lfilter
 

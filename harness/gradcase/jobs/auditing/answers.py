@@ -42,7 +42,11 @@ def recorded_answer(
     fixed_in = found.fixed_in(package.version or (allowed[-1] if allowed else None))
     answer = Answer(case, package, _read(found, package), fixed_in, fixed_in and found.returns_in(fixed_in))
     on_torch = package.name not in COME_WITH_A_COLUMN and ranges.on_torch(case)
-    return _given_torch(answer, on_torch, torches) if on_torch and answer.is_alarm else answer
+    return (
+        _given_torch(answer, on_torch, torches)
+        if on_torch and answer.reading.status != "not-affected"
+        else answer
+    )
 
 
 def _read(found: Range, package: Package) -> Reading:
@@ -60,6 +64,9 @@ def _given_torch(answer: Answer, on_torch: Range, torches: Sequence[Package]) ->
     if statuses == {"affected"} or not any(each.state == "ok" for each in stretches):
         return answer
     showing = ", ".join(str(each) for each in stretches if each.state == "bug")
+    if answer.reading.status == "unknown":
+        hidden = Reading("not-affected", why=f"the bug shows only on torch {showing}")
+        return answer._replace(reading=hidden) if statuses == {"not-affected"} else answer
     if statuses == {"not-affected"}:
         why = f"the library has the bug, which shows only on torch {showing}"
         answer = answer._replace(reading=answer.reading._replace(status="not-affected", why=why))

@@ -19,6 +19,7 @@ from gradcase.environments.local.store import Store
 from gradcase.environments.locks.folder import LockFolder
 from gradcase.environments.locks.schema import ColumnLock, Overlay
 from gradcase.environments.resolving.overlays import OverlaySolver
+from gradcase.environments.resolving.solvers import Unsolvable
 from gradcase.jobs.ranges import index
 from gradcase.jobs.ranges.recipes import Recipe
 from gradcase.launch.observations import Observation, Task
@@ -90,11 +91,18 @@ class Shelf:
         """Raises Unsolvable, or SetupError if a package cannot be built."""
         column, needs = self._bench.column(torch), recipe.requirements
         solver = self._solvers.setdefault(recipe.before, OverlaySolver(self._backend.store, recipe.before))
-        builder = self._backend.prefix(column) / "bin" / "python" if needs.source else None
+        python = self._backend.prefix(column) / "bin" / "python"
         # A compiled part would fit one build of torch only.
         solve = solver.solve_with_python_parts if needs.python_part else solver.solve
         with self._failing_once(recipe):
-            return solve(needs, column, builder)
+            try:
+                return solve(needs, column, python if needs.source else None)
+            except Unsolvable as refusal:
+                # One dependency without a wheel is most often plain Python. More point to a wrong Python.
+                if recipe.before or len(refusal.without_wheels) != 1:
+                    raise
+                source = tuple(sorted({*needs.source, *refusal.without_wheels}))
+                return solve(replace(needs, source=source), column, python)
 
     def install(self, library: str, overlay: Overlay, torch: str) -> list[Path]:
         """The library goes apart from the rest, which its other releases then share, bytecode and all."""

@@ -53,7 +53,7 @@ class _Attempts:
 
     def note(self, torch: str, probe: Probe, failure: Failure | None) -> None:
         """Another environment is worth a try until the same failure shows that it makes no difference."""
-        lacks_a_package = bool(failure and re.match(r"No module named '\w+'", failure.message))
+        lacks_a_package = bool(failure and _lacks_a_package(failure, self.case))
         if probe.state != "unknown" or not self._has_a_reason:
             self.probe, self._has_a_reason = probe, not lacks_a_package
         if self._failures.count((torch, probe.why)) > 1 and not lacks_a_package:
@@ -65,6 +65,12 @@ class _Attempts:
             self.probe = probe
         is_spent = len(self._failures) >= _MOST_RUNS
         self.is_over = probe.state != "unknown" or repeats or is_the_cases_own or is_spent
+
+
+def _lacks_a_package(failure: Failure, case: Case) -> bool:
+    """A module that is missing from the library itself is missing in every environment."""
+    own = (case.meta.affects or "").partition(".")[0]
+    return "ModuleNotFoundError" in failure.types and f"named '{own}." not in failure.message
 
 
 def _ends_in_the_case(failure: Failure) -> bool:

@@ -14,7 +14,8 @@ from gradcase.jobs.ranges.index import Release
 
 # A library often keeps to a torch for some months after the next one is out.
 _TORCH_MAY_BE_OLDER = datetime.timedelta(days=180)
-_OFTEN_UNDECLARED = ("packaging", "six")
+# Releases have imported these without asking for them.
+_UNDECLARED = ("ftfy", "packaging", "pytest", "regex", "six")
 
 
 class Recipe(NamedTuple):
@@ -60,8 +61,8 @@ def recipes(library: str, release: Release, case: Case, together: Sequence[Case]
         recipe(sorted(others), spared, quarter),
         recipe(exact, own.without, None),
         recipe(sorted(others), spared, next_day),
-        recipe(sorted({*others, *_OFTEN_UNDECLARED}), replaced, quarter),
-        recipe(sorted({*others, *_OFTEN_UNDECLARED}), replaced, None),
+        recipe(sorted({*others, *_UNDECLARED}), replaced, quarter),
+        recipe(sorted({*others, *_UNDECLARED}), replaced, None),
     ]
 
 
