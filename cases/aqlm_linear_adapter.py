@@ -10,7 +10,8 @@ which runs here, does not. The same error is reported for the 8-bit layers of GP
 https://github.com/gustavecortal/gpt-j-fine-tuning-example/issues/1 and
 https://github.com/bitsandbytes-foundation/bitsandbytes/issues/736
 
-Fix: add out of place, or clone the layer's output first. From torch 2.15, this kernel needs neither.
+Fix: add out of place, or clone the layer's output first. From torch 2.15, this kernel needs neither. The bug
+is measured in aqlm 1.0.2 to 1.1.7; the case cannot run on the releases before.
 
 Upstream: in aqlm 1.1.7, line 21 of aqlm/inference_kernels/dequantization.py returns the view. Clone it
 there, as line 109 of cuda_kernel.cpp beside it does.

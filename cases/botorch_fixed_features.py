@@ -3,7 +3,8 @@ the right-hand side with `-=`. That side is annotated as a float, for which `-=`
 is accepted too, and is changed in place. Nothing is raised and the first candidate is right, but each call
 moves the caller's constraint, so later candidates can violate the original one.
 
-Fix: upgrade to BoTorch 0.5.1, which subtracts out of place, or pass the right-hand side as a float.
+Fix: upgrade to BoTorch 0.5.1, which subtracts out of place, or pass the right-hand side as a float. The bug
+is measured in botorch 0.2.3 to 0.5.0; the case cannot run on the releases before.
 
 Upstream: in BoTorch 0.5.0, the write is on line 306 of botorch/optim/parameter_constraints.py. Change
 `new_rhs -=` to `new_rhs = new_rhs -`.

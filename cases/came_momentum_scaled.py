@@ -4,7 +4,7 @@ so almost none of the momentum reaches the next step. Nothing is raised, and the
 the default decay of 0.9 and a steady gradient, these parameters then move at about a tenth of the intended
 speed. Matrices get a new tensor for their update, and are not affected.
 
-Fix: upgrade to came-pytorch 0.1.3, which scales a clone.
+Fix: upgrade to came-pytorch 0.1.3, which scales a clone. The bug is measured in came-pytorch 0.1.2.
 
 Upstream: in came-pytorch 0.1.2, line 164 of came_pytorch/CAME.py takes the buffer as the update, and line
 171 overwrites it. Clone the buffer on line 164.

@@ -8,7 +8,7 @@ expects, and the backward pass raises:
 The minimal level has no such guard. It raises nothing, and takes the slope to be 1 wherever the output moves.
 
 Fix: upgrade to Captum 0.2.0. In hooks of your own, clone the input in a forward pre-hook. A clone in the
-forward hook comes too late.
+forward hook comes too late. The bug is measured in captum 0.1.0, and 0.5.0.
 
 Upstream: in Captum 0.1.0, the forward hooks are on lines 232 and 257 of captum/attr/_core/deep_lift.py, and
 line 272 keeps the input. Keep a clone from a forward pre-hook instead, as 0.2.0 does.

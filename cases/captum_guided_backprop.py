@@ -5,7 +5,7 @@ refuses every model with a `ReLU(inplace=True)`, as its documentation says. The 
     RuntimeError: Output 0 of BackwardHookFunctionBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
 
 Fix: upgrade to Captum 0.6.0, which hooks the input tensor and gives the module a clone of it. Or clear the
-`inplace` flag of each ReLU.
+`inplace` flag of each ReLU. The bug is measured in captum 0.5.0.
 
 Upstream: in Captum 0.5.0, line 672 of captum/_utils/common.py registers the hook. Register a forward pre-hook
 there that calls `register_hook` on the input and returns a clone.

@@ -3,7 +3,7 @@ the model run on, so a `ReLU(inplace=True)` after the layer overwrites it. Nothi
 `LayerActivation` reports the ReLU's output as the layer's, with a zero for each negative entry.
 
 Fix: upgrade to Captum 0.2.0. In a hook of your own, keep `output.clone()`; `output.detach()` shares the
-memory, and is overwritten just the same.
+memory, and is overwritten just the same. The bug is measured in captum 0.1.0.
 
 Upstream: in Captum 0.1.0, the forward hook on line 165 of captum/attr/_utils/gradient.py stores the output
 itself. Store a clone there, as 0.2.0 does.

@@ -6,7 +6,7 @@ From torch 1.9, the forward pass raises:
     RuntimeError: Output 0 of SelectBackward0 is a view and is being modified inplace. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
 
 Fix: run inference under `torch.no_grad()`. Upstream's fix does so for each image's boxes, and came after the
-release of 0.6.
+release of 0.6. The bug is measured in detectron2 0.6.
 
 Upstream: in detectron2 0.6, line 107 of `detectron2/modeling/roi_heads/rotated_fast_rcnn.py` calls `clip`,
 whose first write is at `detectron2/structures/rotated_boxes.py`, line 251. Decorate

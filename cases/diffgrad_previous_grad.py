@@ -5,7 +5,8 @@ step on, the optimizer is Adam at half the learning rate. From torch 2.0, `zero_
 instead, which hides the bug unless you pass `set_to_none=False`. The algorithm's original code had the same
 fault: https://github.com/shivram1987/diffGrad/issues/2
 
-Fix: upgrade to torch-optimizer 0.0.1a8, which keeps a clone.
+Fix: upgrade to torch-optimizer 0.0.1a8, which keeps a clone. The bug is measured in torch-optimizer 0.0.1a1
+to 0.0.1a7.
 
 Upstream: in torch-optimizer 0.0.1a7, line 118 of torch_optimizer/diffgrad.py stores the gradient in the
 optimizer's state. Store `grad.clone()` there.

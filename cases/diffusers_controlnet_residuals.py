@@ -8,7 +8,7 @@ The write also does harm where nothing is raised, in inference too. The last ski
 the next block, which thus receives a residual that is not meant for it. That is reported in
 https://github.com/huggingface/diffusers/pull/3234, and is why the proof needs a reference.
 
-Fix: upgrade to diffusers 0.15.0, which adds out of place.
+Fix: upgrade to diffusers 0.15.0, which adds out of place. The bug is measured in diffusers 0.14.0.
 
 Upstream: in diffusers 0.14.0, the write is on line 600 of diffusers/models/unet_2d_condition.py. Assign the
 sum instead, there and on line 616.

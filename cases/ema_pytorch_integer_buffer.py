@@ -8,7 +8,8 @@ The same happens in any in-place average that loops over a `state_dict`, as in
 https://github.com/YU1ut/MixMatch-pytorch/issues/27.
 
 Fix: upgrade to ema-pytorch 0.0.7, which skips tensors that do not hold floats. Multiplying out of place and
-copying the result back also stops the error, but truncates the average of the count.
+copying the result back also stops the error, but truncates the average of the count. The bug is measured in
+ema-pytorch 0.0.3 to 0.0.6; the case cannot run on the releases before.
 
 Upstream: in ema-pytorch 0.0.6, the product is on line 129 of ema_pytorch/ema_pytorch.py.
 """

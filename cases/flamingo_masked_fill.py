@@ -4,7 +4,8 @@ weights, but calls `masked_fill` as if it worked in place, and drops the copy th
 raised, and the opening text of a causal model sees the images that follow it.
 
 Fix: upgrade to flamingo-pytorch 0.1.2, which assigns the result. `masked_fill_` is not a fix, since it would
-overwrite the result that softmax saved for the backward pass.
+overwrite the result that softmax saved for the backward pass. The bug is measured in flamingo-pytorch 0.0.9
+to 0.1.1; the case cannot run on the releases before.
 
 Upstream: in flamingo-pytorch 0.1.1, the call is on line 179 of flamingo_pytorch/flamingo_pytorch.py. Assign
 its result to `attn`.

@@ -9,7 +9,7 @@ Fix: fill the cache under `inference_mode(False)`.
 
 Upstream: the cache is filled by `RotaryEmbedding._update_cos_sin_cache` in flash_attn/layers/rotary.py. The
 upstream fix changes that method to refill the cache when it holds inference tensors and the module is
-training.
+training. This advice is proven only on the reduction, and not on the project's own code.
 
 This is a reduction to plain torch: flash-attn's rotary kernels need CUDA to build and to run.
 """

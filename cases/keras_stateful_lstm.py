@@ -6,7 +6,8 @@ assigns the new state to them, which the torch backend does by `copy_`. Backward
 
 Fix: upgrade to keras 3.9.0, which hands the cell a copy of the state. In your own stateful layer, clone the
 buffer that you read. https://github.com/keras-team/keras/issues/23462 reports the same error for a GRU on
-cuDNN in keras 3.15.1, where `use_cudnn=False` avoids it.
+cuDNN in keras 3.15.1, where `use_cudnn=False` avoids it. The bug is measured in keras 3.2.0 to 3.8.0; the
+case cannot run on the releases before.
 
 Upstream: in keras 3.8.0, line 376 of keras/src/layers/rnn/rnn.py takes the variables as the initial state, and
 line 419 assigns to them.

@@ -4,7 +4,8 @@ new tensor. The first result is right and nothing is raised, but a dataset that 
 flipped boxes on an unflipped image, so its labels are wrong from the second epoch on. Keypoints are
 overwritten in the same way.
 
-Fix: upgrade to kornia 0.6.3, which transforms a copy, or pass `boxes.clone()`.
+Fix: upgrade to kornia 0.6.3, which transforms a copy, or pass `boxes.clone()`. The bug is measured in kornia
+0.5.4 to 0.5.7, and 0.6.2.
 
 Upstream: in kornia 0.6.2, the write is on line 103 of kornia/augmentation/container/utils.py. Clone `input`
 before it.

@@ -4,7 +4,7 @@ given. A constant element is changed without a word. With one that is being lear
 
     RuntimeError: a leaf Variable that requires grad is being used in an in-place operation.
 
-Fix: upgrade to kornia 0.5.5, which masks a clone, or pass a clone.
+Fix: upgrade to kornia 0.5.5, which masks a clone, or pass a clone. The bug is measured in kornia 0.5.4.
 
 Upstream: in kornia 0.5.4, the writes are in kornia/morphology/morphology.py, on line 75 for `dilation` and on
 line 152 for `erosion`. Clone the element on the line before each.

@@ -2,7 +2,8 @@
 the tensor that it was given. The result is right and nothing is raised, but the caller's box (1, 2, 3, 4) has
 become (1, 2, 4, 6). Each further call on it returns a larger box.
 
-Fix: upgrade to kornia 0.9.0, which converts a copy. Before that release, pass `boxes.clone()`.
+Fix: upgrade to kornia 0.9.0, which converts a copy. Before that release, pass `boxes.clone()`. The bug is
+measured in kornia 0.5.6 to 0.8.3; the case cannot run on the releases before.
 
 Upstream: in kornia 0.8.3, the writes are at `kornia/geometry/bbox.py`, lines 511 and 512. Clone `boxes`
 before them.

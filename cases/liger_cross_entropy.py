@@ -9,7 +9,7 @@ return that tensor too, so that torch raises the version error instead.
 
 Upstream: at commit ead96b61 of linkedin/Liger-Kernel, the store is on line 252 of
 src/liger_kernel/ops/cross_entropy.py. https://github.com/linkedin/Liger-Kernel/pull/1251 proposes an option
-that makes the clone.
+that makes the clone. This advice is proven only on the reduction, and not on the project's own code.
 
 This is a reduction to plain torch: the kernel needs Triton and a GPU. A write through `.data` stands in for it,
 since that leaves the version unchanged too.

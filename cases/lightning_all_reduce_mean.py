@@ -4,7 +4,7 @@ value nor the mean: it holds the sum, which grows with the number of ranks. `Fab
 strategy's method that is shown here, and averages by default.
 
 Fix: upgrade to Lightning 2.0.7, which leaves the mean in the tensor. It still writes, so pass a clone to keep
-each rank's own value.
+each rank's own value. The bug is measured in lightning-fabric 1.9.0 to 2.0.6.
 
 Upstream: in lightning-fabric 2.0.6, line 158 of lightning_fabric/utilities/distributed.py divides. Use `div_`
 there.

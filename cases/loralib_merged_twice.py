@@ -5,7 +5,8 @@ raised, and the restored model applies its fine-tuning twice. ESPnet met this to
 https://github.com/espnet/espnet/pull/5722
 
 Fix: load a checkpoint in the mode in which it was saved, here by calling `eval()` first. Layers that are
-built with `merge_weights=False` never write to their weight, and can be saved and loaded in either mode.
+built with `merge_weights=False` never write to their weight, and can be saved and loaded in either mode. The
+bug is measured in loralib 0.1.0 to 0.1.2.
 
 Upstream: in loralib 0.1.2, line 140 of loralib/layers.py merges the adapter of `Linear`. Save the weight
 without the adapter, and take the adapter out while a state is loaded. The patch does so for `Linear`, and the

@@ -9,7 +9,8 @@ Function, where autograd is off, and so it is the backward pass that raises:
 Older releases of torch raise the same error when the logits are saved, in the forward pass.
 
 Fix: upgrade to megatron-core 0.20.1, which skips the gather for one rank. The loss still overwrites float32
-logits, so give it a clone if you use them again: https://github.com/NVIDIA/Megatron-LM/pull/1594
+logits, so give it a clone if you use them again: https://github.com/NVIDIA/Megatron-LM/pull/1594 The bug is
+measured in megatron-core 0.8.0 to 0.19.2.
 
 Upstream: in megatron-core 0.18.2, line 509 of megatron/core/tensor_parallel/mappings.py applies the gather,
 and line 45 of cross_entropy.py beside it is the first write. Return the input before line 509 if the group

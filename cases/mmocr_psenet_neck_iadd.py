@@ -5,7 +5,7 @@ in BatchNorm and a ReLU, and adds the coarser level onto that result with `+=`. 
 
 Fix: upgrade to MMOCR 0.6.1, which adds out of place. 0.5.0 made that change only in PANet's neck, `FPEM_FFM`
 (https://github.com/open-mmlab/mmocr/pull/884). With `fusion_type="add"`, 0.6.1 still fails, on another `+=`
-in line 123.
+in line 123. The bug is measured in mmocr 0.6.0; the case cannot run on the releases before.
 
 Upstream: in MMOCR 0.6.0, the write is at `mmocr/models/textdet/necks/fpnf.py`, line 107. Change
 `laterals[i - 1] +=` to `laterals[i - 1] = laterals[i - 1] +`.

@@ -5,7 +5,8 @@ classes gets IoUs of 0.5, 0 and 1.
 
 Fix: upgrade to mmsegmentation 0.29.0, which takes the masks from a copy. The report concerns the same loop in
 `LoadAnnotations`, which was mended in 0.24.0. The metric of 0.29.0 still writes the new labels into the
-caller's array, so pass a copy of one that you need again.
+caller's array, so pass a copy of one that you need again. The bug is measured in mmsegmentation 0.13.0 to
+0.28.0; the case cannot run on the releases before.
 
 Upstream: in mmsegmentation 0.19.0, the write is at `mmseg/core/evaluation/metrics.py`, line 68. Clone `label`
 before the loop, and compare the clone with `old_id`.

@@ -7,7 +7,8 @@ network's prediction, the loss raises even if no weight is infinite:
 
 Fix: upgrade to MONAI 0.8.1, and also override `w_func` to return a clone. The upgrade alone moves the error
 to the backward pass: it drops the loop, but still assigns to the weights, which `reciprocal` has saved.
-MONAI 1.6.2 has the same assignment. If the target needs no gradient, detach it instead.
+MONAI 1.6.2 has the same assignment. If the target needs no gradient, detach it instead. The bug is measured
+in monai 0.1.0 to 1.6.2; the case cannot run on the releases before.
 
 Upstream: in MONAI 0.8.0, the loop is on lines 352 to 355 of monai/losses/dice.py. In 0.8.1 the assignments
 are on lines 353 and 356. Replace them with `masked_fill`.

@@ -4,7 +4,7 @@ images are the caller's own. The perceptual loss is right and nothing is raised.
 next sees the normalised images, so it and its gradient are 4.4 times too large. If an earlier operation has
 saved either image, as a final sigmoid does, backward raises the version error instead.
 
-Fix: pass clones of both images.
+Fix: pass clones of both images. The bug is measured in monai 1.3.0 to 1.6.2.
 
 Upstream: in MONAI 1.6.2, `torchvision_zscore_norm` writes on lines 473 to 475 of `monai/losses/perceptual.py`.
 Clone `x` before those lines. No report of this was found.

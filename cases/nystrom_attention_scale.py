@@ -5,7 +5,8 @@ not `chunk`. Before torch 1.9 this was a warning. The forward pass raises, here 
 
     RuntimeError: Output 0 of ReshapeAliasBackward0 is a view and is being modified inplace. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
 
-Fix: upgrade to nystrom-attention 0.0.11, which scales out of place.
+Fix: upgrade to nystrom-attention 0.0.11, which scales out of place. The bug is measured in nystrom-attention
+0.0.7 to 0.0.10; the case cannot run on the releases before.
 
 Upstream: in nystrom-attention 0.0.10, line 91 of nystrom_attention/nystrom_attention.py multiplies `q` by
 the scale with `*=`. Assign the product to `q` instead.

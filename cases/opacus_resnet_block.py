@@ -6,10 +6,12 @@ GroupNorm and leaves both writes, so the forward pass raises:
     RuntimeError: Output 0 of BackwardHookFunctionBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
 
 Fix: give the block a forward that writes nothing in place. Clearing the ReLU's `inplace` flag is not enough,
-since it leaves the `+=`. Opacus 1.5.3 uses the deprecated hooks, and 1.6.0 still uses the full ones.
+since it leaves the `+=`. Opacus 1.5.3 uses the deprecated hooks, and 1.6.0 still uses the full ones. The bug
+is measured in opacus 1.5.4 to 1.6.0.
 
 Upstream: in Opacus 1.5.4, line 210 of opacus/grad_sample/grad_sample_module.py registers the hook. In
-torchvision 0.20, line 94 of torchvision/models/resnet.py applies the ReLU, and line 102 adds the shortcut.
+torchvision 0.20, line 94 of torchvision/models/resnet.py applies the ReLU, and line 102 adds the shortcut. No
+patch to Opacus is proven: it would have to give up full backward hooks, which is a redesign.
 """
 
 # /// script

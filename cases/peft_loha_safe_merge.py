@@ -3,7 +3,8 @@ result is not finite. For LoHa and LoKr, the supposed copy is `weight.data`, whi
 The adapter is refused with the usual `ValueError`, but the base model already holds its NaNs, and nothing
 says so. A program that catches the error and goes on without the adapter computes NaN.
 
-Fix: upgrade to peft 0.9.0, which merges these adapters into a clone.
+Fix: upgrade to peft 0.9.0, which merges these adapters into a clone. The bug is measured in peft 0.7.0 to
+0.8.2; the case cannot run on the releases before.
 
 Upstream: in peft 0.8.2, `LycorisLayer.merge` takes `weight.data` on line 134 of peft/tuners/lycoris_utils.py,
 and adds to it on line 135. Clone it on line 134.

@@ -5,11 +5,12 @@ trained.
 
 Fix: give `lm_head` a copy of the weight before adding the adapter, and set `tie_word_embeddings=False` so
 that the two stay apart when the model is saved and loaded. From 0.13.0, peft warns about an adapter on a tied
-layer.
+layer. The bug is measured in peft 0.4.0 to 0.22.0; the case cannot run on the releases before.
 
 Upstream: in peft 0.9.0, `Linear.merge` writes on line 348 of peft/tuners/lora/layer.py. Assigning a new
-tensor to `weight.data` does not help, since both layers hold the same parameter. The warning came in
-https://github.com/huggingface/peft/pull/2025.
+tensor to `weight.data` does not help, since both layers hold the same parameter. Give a tied layer a
+parameter of its own before the merge, which in 0.22.0 is on line 757 of peft/tuners/tuners_utils.py. The
+warning came in https://github.com/huggingface/peft/pull/2025.
 """
 
 # /// script
@@ -24,6 +25,7 @@ https://github.com/huggingface/peft/pull/2025.
 # kind = "defect"
 # affects = "peft.LoraModel.merge_and_unload"
 # mechanism = "aliasing"
+# patch = [{ file = "peft/tuners/tuners_utils.py", old = "                    if merge:\n                        target.merge(", new = "                    if merge:\n                        layer = target.get_base_layer()\n                        weight = getattr(layer, \"weight\", None)\n                        if sum(weight is p for _, p in self.model.named_parameters(remove_duplicate=False)) > 1:\n                            layer.weight = nn.Parameter(weight.detach().clone(), weight.requires_grad)\n                        target.merge(" }]
 #
 # [tool.gradcase.full]
 # pypi = ["peft==0.9.0", "transformers==4.30.2", "accelerate==0.21.0", "huggingface-hub==0.20.3"]

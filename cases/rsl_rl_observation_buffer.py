@@ -4,7 +4,8 @@ then. Each action, value and log-probability is thus stored beside the observati
 trains on those pairs. Nothing is raised, because no tensor that autograd saved is involved.
 
 Fix: pass `act` a clone of the observations, or have the environment return a new tensor from each step.
-`.to(device)` makes no copy where the simulator and the policy are on one device.
+`.to(device)` makes no copy where the simulator and the policy are on one device. The bug is measured in
+rsl-rl-lib 2.3.0 to 2.3.3; the case cannot run on the releases before.
 
 Upstream: in rsl-rl-lib 2.3.3, lines 148 and 149 of rsl_rl/algorithms/ppo.py keep the references, and line 95
 of rsl_rl/storage/rollout_storage.py makes the copy. Clone on those two lines. The report is about a later

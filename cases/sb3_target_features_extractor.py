@@ -6,7 +6,8 @@ of `1 - tau**2`. Nothing is raised. Only extractors with weights are affected, s
 TD3 has the same fault, and https://github.com/DLR-RM/stable-baselines3/issues/131 reports it for DQN.
 
 Fix: upgrade to stable-baselines3 0.10.0, which builds another extractor for the target. In your own agent,
-make the target with `copy.deepcopy`. Loading a `state_dict` into it does not separate a shared module.
+make the target with `copy.deepcopy`. Loading a `state_dict` into it does not separate a shared module. The
+bug is measured in stable-baselines3 0.8.0 to 0.9.0; the case cannot run on the releases before.
 
 Upstream: in stable-baselines3 0.9.0, line 254 of stable_baselines3/sac/policies.py makes the extractor, and
 line 290 builds the target around it. The writes are on lines 307 and 308 of stable_baselines3/common/utils.py.

@@ -4,7 +4,8 @@ without a graph for the loss, and again during the backward pass for the gradien
 changed mask, so its encoder no longer sees the prompt. Nothing is raised and the loss is right, but the
 gradients belong to another function.
 
-Fix: upgrade to sentence-transformers 5.7.0, which zeroes a clone of the mask.
+Fix: upgrade to sentence-transformers 5.7.0, which zeroes a clone of the mask. The bug is measured in
+sentence-transformers 3.3.0 to 5.6.1; the case cannot run on the releases before.
 
 Upstream: in sentence-transformers 5.6.1, `Pooling._exclude_prompt_from_mask` writes on lines 156 and 160 of
 sentence_transformers/sentence_transformer/modules/pooling.py. Clone the mask before them.

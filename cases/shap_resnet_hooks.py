@@ -5,12 +5,14 @@ and with `out += identity`. Setting `inplace=False` only moves the error to the 
     RuntimeError: Output 0 of BackwardHookFunctionBackward is a view and is being modified inplace. This view was created inside a custom Function (or because an input was returned as-is) and the autograd logic to handle view+inplace would override the custom backward associated with the custom Function, leading to incorrect gradients. This behavior is forbidden. You can fix this by cloning the output of the custom Function.
 
 Fix: run the same layers through a `forward` that works out of place. Give each ReLU its own module, too,
-because shap remembers one input for each. The attributions then add up to the change in the output.
+because shap remembers one input for each. The attributions then add up to the change in the output. The bug
+is measured in shap 0.43.0 to 0.54.1; the case cannot run on the releases before.
 
 Upstream: shap 0.43.0 adds the hooks at `shap/explainers/_deep/deep_pytorch.py`, line 83. In torchvision 0.11,
 `BasicBlock` writes at `torchvision/models/resnet.py`, lines 72, 80 and 81. In your copy of the block, use two
 out-of-place ReLUs, and change `out += identity` to `out = out + identity`.
-https://github.com/pytorch/vision/issues/6699 meets the same lines with a full backward hook of its own.
+https://github.com/pytorch/vision/issues/6699 meets the same lines with a full backward hook of its own. No
+patch to shap is proven: it would have to give up full backward hooks, which is a redesign.
 
 These releases of shap import their plots whenever matplotlib is installed, and the plots fail on NumPy 2.
 Nothing is plotted here, so matplotlib is hidden while shap is imported.

@@ -9,7 +9,8 @@ adversarial loss no longer reaches the generator.
 
 Upstream: both loops are in `train_single_scale`, in SinGAN/training.py of tamarott/SinGAN. In the tracebacks of
 https://github.com/tamarott/SinGAN/issues/147 and https://github.com/tamarott/SinGAN/issues/108, line 156 makes
-the image and line 178 runs the backward pass. Repeat the former at the top of the generator's loop.
+the image and line 178 runs the backward pass. Repeat the former at the top of the generator's loop. This
+advice is proven only on the reduction, and not on the project's own code.
 
 This is a reduction to plain torch: the repository is a set of scripts, with no package to install.
 """

@@ -8,7 +8,8 @@ Fix: add out of place, with `total = total + tower(feature)`. Setting `inplace=F
 help, because they are already out of place.
 
 Upstream: in AdelaiDet at commit 929a5fd, the write is at `adet/modeling/solov2/solov2.py`, line 741. Change
-`feature_add_all_level +=` to `feature_add_all_level = feature_add_all_level +`, as commit fa94920 does.
+`feature_add_all_level +=` to `feature_add_all_level = feature_add_all_level +`, as commit fa94920 does. This
+advice is proven only on the reduction, and not on the project's own code.
 
 AdelaiDet is on no package registry, so the head is our own reduction. The full level runs it on
 detectron2's real ResNet-FPN backbone, under its `SimpleTrainer`. Neither calls a compiled operator of

@@ -9,7 +9,8 @@ place.
 
 Upstream: in models/transformer.py of facebookresearch/3detr (commit 674e9d3), the constructors of
 `TransformerEncoderLayer` and `TransformerDecoderLayer` each build `self.dropout` with `inplace=True`. Take
-the flag off those two, and leave `dropout1`, `dropout2` and `dropout3` as they are.
+the flag off those two, and leave `dropout1`, `dropout2` and `dropout3` as they are. This advice is proven
+only on the reduction, and not on the project's own code.
 
 3DETR is on no package registry, so the layers are our own reduction.
 """

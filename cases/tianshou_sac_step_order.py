@@ -8,6 +8,7 @@ optimizers were the first to show their writes to autograd. Backward raises:
 Fix: upgrade to tianshou 0.2.2, which scores the actor's actions after the critics' steps. In your own SAC or
 DDPG loop, do the same, or run the actor's backward before any step, as the minimal level does. The two give
 different numbers: the first trains the actor against the updated critics. `retain_graph=True` does not help.
+The bug is measured in tianshou 0.2.0 to 0.2.1.
 
 Upstream: in tianshou 0.2.1, line 111 of tianshou/policy/sac.py computes the actor's loss, lines 117 and 122
 step the critics, and line 125 runs that loss's backward. Move the actor's forward pass below line 122.

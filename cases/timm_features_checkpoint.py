@@ -10,7 +10,8 @@ are right there, because a second ReLU changes nothing. Before 1.11 there is onl
 Its second run gets the input as a leaf, and the minimal level fails on writing to that.
 
 Fix: upgrade to timm 1.0.31, which runs modules with `inplace=True` outside the checkpoints. That change is the
-source of this case, for which no public report is known.
+source of this case, for which no public report is known. The bug is measured in timm 0.8.11.dev0 to 1.0.30;
+the case cannot run on the releases before.
 
 Upstream: in timm 1.0.30, lines 297 and 428 of timm/models/_features.py checkpoint the modules. Call a module
 directly there if it works in place.

@@ -4,7 +4,7 @@ and the next backward pass fills it. The difference is then always zero. Nothing
 trains as under AdamW with clipped gradients.
 
 Fix: upgrade to timm 1.0.30, which copies the gradient. Before that release, call
-`zero_grad(set_to_none=True)`.
+`zero_grad(set_to_none=True)`. The bug is measured in timm 1.0.12 to 1.0.29.
 
 Upstream: in timm 1.0.29, line 205 of timm/optim/mars.py stores the reference. Copy the gradient into
 `state['last_grad']` instead.

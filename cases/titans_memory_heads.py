@@ -4,7 +4,8 @@ real copy, and so hides the bug. The optimizer's step has to write a different v
 
     RuntimeError: unsupported operation: more than one element of the written-to tensor refers to a single memory location. Please clone() the tensor before performing the operation.
 
-Fix: clone each expanded parameter before you build the optimizer.
+Fix: clone each expanded parameter before you build the optimizer. The bug is measured in titans-pytorch 0.3.4
+to 0.5.5; the case cannot run on the releases before.
 
 Upstream: in titans-pytorch 0.5.5, the views are made at `titans_pytorch/neural_memory.py`, line 387. Call
 `.clone()` on each result of `repeat` there.

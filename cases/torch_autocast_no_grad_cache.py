@@ -6,7 +6,8 @@ is the `check` that shows this bug and its fix. It was also reported in:
 https://github.com/pytorch/pytorch/issues/65766
 https://github.com/pytorch/pytorch/issues/105211
 
-Fix: upgrade to torch 2.11, or call `torch.clear_autocast_cache()` after the part under `no_grad`.
+Fix: upgrade to torch 2.11, or call `torch.clear_autocast_cache()` after the part under `no_grad`. The bug is
+measured in torch 1.10.2 to 2.10.0.
 
 Upstream: `cached_cast` in aten/src/ATen/autocast_mode.cpp keeps a copy whatever the grad mode. It has to make
 the copy that it keeps with grad enabled.

@@ -6,7 +6,8 @@ gradient is multiplied by whatever the memory held, so it may also be huge or Na
 Fix: run the forward pass under `set_checkpoint_early_stop(False)`, or keep RReLU outside the checkpoint.
 
 Upstream: in torch 2.10.0, line 1120 of torch/utils/checkpoint.py ends the second run from inside the hook that
-saves a tensor. `rrelu_with_noise` has to save its `noise` after its kernel has written it.
+saves a tensor. `rrelu_with_noise` has to save its `noise` after its kernel has written it. This advice is not
+proven, because the change is in compiled code.
 """
 
 # /// script

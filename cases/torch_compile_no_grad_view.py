@@ -7,7 +7,7 @@ compiled, and the message wrongly blames a write with grad mode enabled. The com
 
 Fix: take the view from `weight.detach()`, which shares the memory but does not require grad.
 
-Upstream: in torch 2.10.0, line 472 of torch/_functorch/_aot_autograd/collect_metadata_analysis.py reads the
+Upstream: in torch 2.16.0, line 485 of torch/_functorch/_aot_autograd/collect_metadata_analysis.py reads the
 `grad_fn` of each result. It has to allow for a view that has none to give.
 """
 
@@ -24,6 +24,7 @@ Upstream: in torch 2.10.0, line 472 of torch/_functorch/_aot_autograd/collect_me
 # affects = "torch.compile"
 # mechanism = "no-grad-view"
 # timeout = 300
+# patch = [{ file = "torch/_functorch/_aot_autograd/collect_metadata_analysis.py", old = "                    grad_fn = o.grad_fn\n", new = "                    with contextlib.suppress(RuntimeError):\n                        grad_fn = o.grad_fn\n" }]
 #
 # [tool.gradcase.full]
 # needs = ["torch.compile"]

@@ -7,7 +7,8 @@ since the fault lies in the stage before Inductor.
 Fix: make the write outside the compiled function, wherever its inputs may share memory.
 
 Upstream: in torch 2.10.0, line 1397 of torch/_functorch/_aot_autograd/runtime_wrappers.py passes over inputs
-that share no storage while the graph is traced. A written input needs a guard that it still overlaps no other.
+that share no storage while the graph is traced. A written input needs a guard that it still overlaps no
+other. This advice is not proven: the guard has not been written.
 """
 
 # /// script

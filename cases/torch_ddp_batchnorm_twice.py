@@ -7,7 +7,7 @@ calls this new in torch 2.6, but it is as old as the releases here. Backward rai
 
 Fix: upgrade to torch 2.12, or pass `broadcast_buffers=False`, after which each rank keeps running
 statistics of its own. One forward on the two batches joined also stops the error, but normalises them
-together, which changes the loss.
+together, which changes the loss. The bug is measured in torch 1.7.1 to 2.11.0.
 
 Upstream: in torch 2.5.1, line 1535 of torch/nn/parallel/distributed.py starts the broadcast, and line 2198
 writes the buffers. That write has to leave their version counters alone, as it does from torch 2.12.

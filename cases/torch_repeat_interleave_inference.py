@@ -6,7 +6,7 @@ the call raises:
     RuntimeError: Inplace update to inference tensor outside InferenceMode is not allowed.You can make a clone to get a normal tensor before doing inplace update.See https://github.com/pytorch/rfcs/pull/17 for more details.
 
 Fix: upgrade to torch 1.10, or use `no_grad` instead. Cloning the input, as the message advises, does not
-help, because the input is not the tensor that is written.
+help, because the input is not the tensor that is written. The bug is measured in torch 1.9.1.
 
 Upstream: the fault is in the compiled CPU code behind `torch.repeat_interleave` in torch 1.9, so there is
 no Python line to change. torch 1.10 does not have it.

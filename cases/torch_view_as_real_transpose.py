@@ -5,7 +5,8 @@ For a square matrix nothing is raised and the values are right, but each gradien
 
 Fix: transpose out of place, with `parts = parts.transpose(0, 1)`, which is also only a view.
 
-Upstream: in-place view operators such as `transpose_` have to update the `view_fn` that autograd keeps for a view.
+Upstream: in-place view operators such as `transpose_` have to update the `view_fn` that autograd keeps for a
+view. This advice is not proven, because the change is in compiled code.
 """
 
 # /// script

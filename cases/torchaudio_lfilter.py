@@ -7,9 +7,10 @@ autograd does not let you write to, so filtering a waveform that requires grad r
 Fix: upgrade to torchaudio 0.9.0, whose compiled filter has its own backward. Do not stop at 0.8, which on the
 CPU fills the output in compiled code that has none: https://github.com/pytorch/audio/issues/1517 reports
 that no gradient arrives. The compiled filter fits one build of torch only, so the fix here computes each
-sample out of place and stacks them.
+sample out of place and stacks them. The bug is measured in torchaudio 0.4.0 to 0.7.2.
 
-Upstream: in torchaudio 0.7.2, line 592 of torchaudio/functional.py starts the loop, and line 594 writes.
+Upstream: in torchaudio 0.7.2, line 592 of torchaudio/functional.py starts the loop, and line 594 writes. The
+upgrade is not proven here, because the compiled filter fits none of the pinned builds of torch.
 
 This `lfilter` never calls torchaudio's compiled extension, so the extension is hidden. torchaudio 0.7.2 has
 wheels only up to Python 3.9, and a later Python gets the Python files of such a wheel.

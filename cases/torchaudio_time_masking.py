@@ -2,7 +2,8 @@
 returns a view where it can, so the band is wiped from the caller's spectrogram too, and nothing is raised. A
 clean target is then no longer clean, and a cached spectrogram loses another band in each epoch.
 
-Fix: upgrade to torchaudio 0.9.0, which masks out of place, or pass it a clone.
+Fix: upgrade to torchaudio 0.9.0, which masks out of place, or pass it a clone. The bug is measured in
+torchaudio 0.4.0 to 0.8.1.
 
 Upstream: in torchaudio 0.8.1, the writes are in `mask_along_axis`, at `torchaudio/functional/functional.py`,
 lines 649 and 651. Replace both assignments with `masked_fill`, and return its result.

@@ -6,7 +6,7 @@ is a function call, so clearing the `inplace` flags of the modules cannot reach 
 
 Fix: upgrade to torchcam 0.3.0, which hooks the output tensor from a forward hook. A tensor's hook receives
 the gradient from before any later write. The activations that torchcam keeps are not copied, though, so its
-map is made from their rectified values.
+map is made from their rectified values. The bug is measured in torchcam 0.2.0.
 
 Upstream: in torchcam 0.2.0, lines 34 to 36 of torchcam/cams/gradcam.py register the backward hook. Register
 a forward hook there that calls `register_hook` on the output. The write is on line 217 of
@@ -68,7 +68,12 @@ def repro(device):
     methods = importlib.import_module("torchcam.methods" if moved else "torchcam.cams")
     model, image = densenet(device)
     extractor = methods.GradCAM(model, "features")
-    return {"step": lambda: [extractor(label, model(image), normalized=False) for label in (0, 1)]}
+
+    def class_map(label):
+        maps = extractor(label, model(image), normalized=False)  # from 0.3, a list with one for each layer
+        return (maps[0] if isinstance(maps, list) else maps).squeeze()
+
+    return {"step": lambda: [class_map(label) for label in (0, 1)]}
 
 
 def reference(device):

@@ -8,7 +8,8 @@ The default LeakyReLU saves its input, and raises nothing. The report is older t
 the stray activation.
 
 Fix: upgrade to torchgan 0.0.5, which drops that activation. Weights that were trained with it then give other
-outputs. To keep such a model as it is, add out of place, as the minimal level does.
+outputs. To keep such a model as it is, add out of place, as the minimal level does. The bug is measured in
+torchgan 0.0.2 to 0.0.4.
 
 Upstream: in torchgan 0.0.4, the test is on line 75 of torchgan/layers/residual.py, and the write on line 95.
 `ResidualBlockTranspose2d` has the same two lines.

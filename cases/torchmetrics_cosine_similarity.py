@@ -2,7 +2,8 @@
 similarities are right and nothing is raised, but the caller's embeddings have lost their lengths. Whatever is
 computed from them next, such as a Euclidean distance, is wrong.
 
-Fix: upgrade to TorchMetrics 0.10.2, which divides out of place, or pass clones.
+Fix: upgrade to TorchMetrics 0.10.2, which divides out of place, or pass clones. The bug is measured in
+torchmetrics 0.6.0 to 0.10.1.
 
 Upstream: in TorchMetrics 0.10.1, the writes are on lines 37 and 39 of
 torchmetrics/functional/pairwise/cosine.py. Change `x /=` to `x = x /`, and the same for `y`.

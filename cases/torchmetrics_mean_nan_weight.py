@@ -4,7 +4,8 @@ location, and the assignment changes it for every element. With the weight 4 for
 (1, NaN, 3) and (8) comes out as 5.14 instead of 3.69. Nothing is raised, although torch may warn that a write
 to an expanded tensor is deprecated. The NaN in the caller's own tensor is overwritten too.
 
-Fix: pass one weight for each value, such as `torch.full_like(values, weight)`.
+Fix: pass one weight for each value, such as `torch.full_like(values, weight)`. The bug is measured in
+torchmetrics 1.6.2 to 1.9.0; the case cannot run on the releases before.
 
 Upstream: in torchmetrics 1.9.0, line 575 of `torchmetrics/aggregation.py` broadcasts the weight, and lines 104
 and 105 write to the values and to the weight. Use `masked_fill` on both lines. No report of this was found.

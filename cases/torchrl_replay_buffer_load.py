@@ -3,7 +3,8 @@ yet has no memory to copy into, so `load_state_dict` adopts the tensor that it i
 one ring of memory with two cursors, and a transition that is added to one can replace a transition of the
 other. Nothing is raised. A buffer that already holds data copies what it loads, and is not affected.
 
-Fix: upgrade to torchrl 0.13.3, which clones what it loads, or load `copy.deepcopy(buffer.state_dict())`.
+Fix: upgrade to torchrl 0.13.3, which clones what it loads, or load `copy.deepcopy(buffer.state_dict())`. The
+bug is measured in torchrl 0.0.4 to 0.13.2; the case cannot run on the releases before.
 
 Upstream: in torchrl 0.13.2, line 980 of torchrl/data/replay_buffers/storages.py keeps the caller's tensor, and
 line 989 does the same for a TensorDict. Clone on both lines.

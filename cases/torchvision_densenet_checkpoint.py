@@ -11,7 +11,8 @@ No tensor is overwritten here, unlike in the other bugs of checkpointing.
 Fix: unpack the list, with `checkpoint(function, *features)`, as torchvision does in 0.7 and later.
 
 Upstream: the call is in `_DenseLayer.call_checkpoint_bottleneck`, which the report places at line 53 of
-torchvision/models/densenet.py. Unpack `input` there, and let the closure pass its arguments on as one sequence.
+torchvision/models/densenet.py. Unpack `input` there, and let the closure pass its arguments on as one
+sequence. This advice is proven only on the reduction, and not on the project's own code.
 
 The faulty torchvision belongs to torch releases older than 1.7, so the dense block is our own reduction.
 """

@@ -6,7 +6,8 @@ examples. The forward pass raises:
     RuntimeError: A view was created in no_grad mode and is being modified inplace with grad mode enabled. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
 
 Fix: upgrade to torchvision 0.11, or give the model's transform the `batch_by_indexing` below, which takes
-images of any size. torchvision changed, and torch did not: the minimal level fails on every release.
+images of any size. torchvision changed, and torch did not: the minimal level fails on every release. The bug
+is measured in torchvision 0.8.2 to 0.10.1.
 
 Upstream: in torchvision 0.10, lines 223 and 224 of torchvision/models/detection/transform.py, in
 `GeneralizedRCNNTransform.batch_images`, iterate over the batch and write to each row. Index the batch there

@@ -6,7 +6,7 @@ overwrites that result. Backward raises:
 
 Fix: pass `inplace=False`, or upgrade to torchvision 0.15. In a model of your own, the ReLU may stay in
 place; the dropout may not. torchvision changed, and torch did not: the minimal level fails on every
-release.
+release. The bug is measured in torchvision 0.13.0 to 0.14.1.
 
 Upstream: in torchvision 0.14.1, line 282 of torchvision/ops/misc.py makes `inplace=True` the default, and
 line 297 hands it to the dropout. Change the default so that neither layer works in place, as torchvision

@@ -4,7 +4,7 @@ for one run therefore zeroes the weight for good. Nothing is raised and that run
 is ablated too, although the hook is gone.
 
 Fix: upgrade to transformer-lens 1.2.1, which hands the hook a clone. In a hook of your own, return a new
-tensor.
+tensor. The bug is measured in transformer-lens 0.2.0 to 1.1.1.
 
 Upstream: in transformer-lens 1.1.1, `PosEmbed.forward` returns the view on line 93 of
 transformer_lens/components.py. Clone it there.

@@ -3,7 +3,8 @@ has looked them up from `input_ids`. Given `inputs_embeds`, it scales the caller
 and the first result is right, but each further call on that tensor starts from larger embeddings. If the
 tensor is a leaf that requires grad, as in gradient attribution, torch refuses the write instead.
 
-Fix: pass `inputs_embeds.clone()`. transformers 5.27.1 still has the write.
+Fix: pass `inputs_embeds.clone()`. transformers 5.27.1 still has the write. The bug is measured in
+transformers 2.2.0 to 5.27.1; the case cannot run on the releases before.
 
 Upstream: in transformers 4.30.2, the write is on line 457 of transformers/models/ctrl/modeling_ctrl.py.
 Assign the product instead. An unmerged change, https://github.com/huggingface/transformers/pull/47742, lists

@@ -5,7 +5,8 @@ From 1.9, the first write raises:
 
     RuntimeError: Output 0 of SplitBackward0 is a view and is being modified inplace. This view is the output of a function that returns multiple views. Such functions do not allow the output views to be modified inplace. You should replace the inplace operation by an out-of-place one.
 
-Fix: upgrade to transformers 3.5.0 or later, which adds out of place.
+Fix: upgrade to transformers 3.5.0 or later, which adds out of place. The bug is measured in transformers
+3.4.0.
 
 Upstream: in transformers 3.4.0, the writes are at `transformers/modeling_deberta.py`, lines 574 and 575.
 Change `query_layer +=` to `query_layer = query_layer +`, and do the same for `value_layer`.

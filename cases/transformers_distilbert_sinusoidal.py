@@ -6,7 +6,7 @@ constructor raises:
     RuntimeError: a view of a leaf Variable that requires grad is being used in an in-place operation.
 
 Fix: upgrade to transformers 4.3.0, which freezes the weight first. In your own code, do the same, or fill
-the weight under `torch.no_grad()`.
+the weight under `torch.no_grad()`. The bug is measured in transformers 2.0.0 to 4.2.2.
 
 Upstream: in transformers 4.2.2, `create_sinusoidal_embeddings` writes to the weight on lines 76 and 77 of
 transformers/models/distilbert/modeling_distilbert.py. Move line 79, which clears `requires_grad`, above

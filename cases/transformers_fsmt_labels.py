@@ -3,7 +3,8 @@ to make the decoder's inputs from the labels. FSMT replaces -100 by the padding 
 before it copies the labels. So the labels (6, 2, -100, -100) reach the loss as (6, 2, 1, 1). Nothing is raised,
 and every padded position counts in the loss and its gradients.
 
-Fix: collate without `model=`, and call `prepare_decoder_input_ids_from_labels` on a clone of the labels.
+Fix: collate without `model=`, and call `prepare_decoder_input_ids_from_labels` on a clone of the labels. The
+bug is measured in transformers 4.22.0 to 5.27.1; the case cannot run on the releases before.
 
 Upstream: in transformers 5.27.1, `shift_tokens_right` calls `masked_fill_` on its argument on line 254 of
 `transformers/models/fsmt/modeling_fsmt.py`. Use `input_ids = input_ids.masked_fill(...)` there. No report of

@@ -5,7 +5,7 @@ generated tokens are right. But the returned `logits` hold the penalties, and so
 from them.
 
 Fix: upgrade to transformers 4.40.0, whose processors return new tensors. A processor of your own should do
-the same.
+the same. The bug is measured in transformers 4.38.0 to 4.39.3.
 
 Upstream: in transformers 4.39.3, `RepetitionPenaltyLogitsProcessor` writes with `scatter_` on line 339 of
 transformers/generation/logits_process.py, and greedy search keeps that tensor on line 2431 of

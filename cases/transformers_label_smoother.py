@@ -3,7 +3,8 @@ notes those positions and clamps the labels to 0, in the caller's tensor. Nothin
 right. But the `Trainer` then hands the same labels to `compute_metrics`, where every ignored position counts
 as class 0. A second loss on that batch counts them too.
 
-Fix: upgrade to transformers 4.11.0, which clamps out of place.
+Fix: upgrade to transformers 4.11.0, which clamps out of place. The bug is measured in transformers 4.3.0 to
+4.10.3; the case cannot run on the releases before.
 
 Upstream: in transformers 4.5.1, the write is `labels.clamp_min_(0)` on line 422 of
 transformers/trainer_pt_utils.py. The `unsqueeze` before it gives only a view. Assign `labels.clamp(min=0)`

@@ -4,7 +4,8 @@ one recording. The first call is right, the second sees the positions twice, and
 `generate(use_cache=False)` drifts in the same way from its second token. With the cache, the keys and values
 of the first step are kept, which hides the bug.
 
-Fix: give each call its own clone of `last_hidden_state`, and generate with the cache.
+Fix: give each call its own clone of `last_hidden_state`, and generate with the cache. The bug is measured in
+transformers 5.2.0 to 5.27.1.
 
 Upstream: in transformers 5.27.1, the write is on line 824 of
 `transformers/models/moonshine_streaming/modeling_moonshine_streaming.py`. Add out of place, in the modular file

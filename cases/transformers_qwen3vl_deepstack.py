@@ -8,6 +8,7 @@ that Function, and from torch 1.9 the forward pass raises:
 The report's traceback does not name its Function. The one here changes nothing in either direction.
 
 Fix: upgrade to transformers 5.0.0, which writes to a clone. Before that release, clone the Function's output.
+The bug is measured in transformers 4.57.0 to 4.57.6.
 
 Upstream: in transformers 4.57.6, `_deepstack_process` assigns on line 882 of
 transformers/models/qwen3_vl/modeling_qwen3_vl.py, and on line 994 of the file for `qwen3_vl_moe`. The `clone`

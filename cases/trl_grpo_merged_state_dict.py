@@ -9,7 +9,8 @@ Fix: upgrade to trl 0.15.1, which unmerges after loading. In your own code, use 
 before the model changes.
 
 Upstream: in trl 0.15.0, trl/trainer/grpo_trainer.py takes the dictionary on line 497, unmerges on line 498,
-and loads on line 515. Move line 498 after line 515.
+and loads on line 515. Move line 498 after line 515. This advice is proven only on the reduction, and not on
+the project's own code.
 """
 
 # /// script

@@ -6,7 +6,8 @@ Fix: take `inplace=True` off the first ReLU; the later one may keep it. Writing 
 not help. Weights that were trained with the fault expect it, and give other outputs after the fix.
 
 Upstream: in vqvae.py of rosinality/vq-vae-2-pytorch, before commit ef5f67c, the constructor of `ResBlock`
-starts `self.conv` with the in-place ReLU. Make that first layer `nn.ReLU()`.
+starts `self.conv` with the in-place ReLU. Make that first layer `nn.ReLU()`. This advice is proven only on
+the reduction, and not on the project's own code.
 
 This is a reduction to plain torch: the repository is a set of scripts, with no package to install.
 """

@@ -5,7 +5,8 @@ bounds, and an in-place operation cannot store floats in an integer tensor. The 
     RuntimeError: result type Float can't be cast to the desired output type long int
 
 Fix: upgrade to yolov5 6.1.6, or make the bound an integer. An out-of-place `clamp` is no fix: it returns
-floats, which cannot index.
+floats, which cannot index. The bug is measured in yolov5 6.1.0 to 6.1.5; the case cannot run on the releases
+before.
 
 Upstream: in the yolov5 package 6.1.5, line 228 of yolov5/utils/loss.py takes both bounds from the float
 tensor `gain`. Take them from the shape of the predictions, as 6.1.6 does.

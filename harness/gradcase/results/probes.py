@@ -43,7 +43,8 @@ def judge_probe(case: Case, observations: Sequence[Observation]) -> Probe:
         return Probe("bug") if control == "ok" else _probe_unknown(f"the fix fails too: {detail.why}")
     if verdict == "bug":
         return Probe("bug")
-    if repro.failure and re.search(ANY_WRITE, repro.failure.message):
+    # A write that is refused during the set-up is most often the case's own.
+    if repro.failure and repro.failure.phase != "setup" and re.search(ANY_WRITE, repro.failure.message):
         return Probe("bug", _short(f"with another error: {first_sentence(repro.failure.message)}"))
     if verdict == "n/a" and not repro.excused:
         return Probe("absent", detail.why)

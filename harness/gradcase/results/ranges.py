@@ -88,8 +88,12 @@ class Range:
             return None
         reached = [each for each in bugs if version is None or each <= version]
         start = reached[-1] if reached else bugs[0]
-        right = (each for each, probe in self.probes.items() if probe.state == "ok" and each > start)
-        return next((each for each in right if each not in self._yanked), None)
+        right = [each for each, probe in self.probes.items() if probe.state == "ok" and each > start]
+        right = [each for each in right if each not in self._yanked]
+        # A pre-release is advised only to those who have one, or where there is nothing else.
+        return min(
+            right, key=lambda each: (each.is_prerelease and not start.is_prerelease, each), default=None
+        )
 
     def returns_in(self, mended: Version) -> Version | None:
         later = (each for each, probe in self.probes.items() if probe.state == "bug" and each > mended)
