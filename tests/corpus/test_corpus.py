@@ -15,7 +15,11 @@ from gradcase.cases.schema import Mechanism
 from gradcase.environments.locks.folder import LockFolder
 from gradcase.environments.plan import plan_column
 from gradcase.jobs.locking.columns import request
+from gradcase.jobs.ranges.recipes import pinned_versions
+from gradcase.results.library_runs import behaviour_digest
 from gradcase.results.matrix import Column, load_matrix
+from gradcase.results.patches import current_patch
+from gradcase.results.recorded_ranges import RecordedRanges
 
 LOCKS = LockFolder(ROOT / "locks")
 COLUMNS = LOCKS.columns().columns
@@ -27,11 +31,17 @@ def matrix():
     return load_matrix(load_corpus(ROOT / "cases"), ROOT / "results", LOCKS)
 
 
+@pytest.fixture(scope="module")
+def ranges():
+    return RecordedRanges(ROOT / "results")
+
+
 @each_case
 def test_a_case_is_finished_and_stands_alone(path):
     case = read_case(path)
     assert "\n\nFix:" in case.docstring
-    assert case.meta.mechanism
+    assert case.meta.mechanism and case.meta.affects and "\n# kind = " in case.source
+    assert case.source.startswith('"""'), "a case opens with its story"
     assert case.meta.report or "report" in case.docstring, "a case without a report says so"
     assert case.meta.minimal or not case.meta.full.requirements("repro"), (
         "a library needs a plain-torch level"
@@ -67,6 +77,24 @@ def test_a_case_has_a_proven_fix_and_its_recorded_cells_are_current(path, matrix
     assert all(cell.reason for cell in cells if {cell.repro, cell.fix} - {"bug", "ok"})
 
 
+@each_case
+def test_a_librarys_releases_are_measured_and_the_advice_is_proven_or_says_that_it_is_not(path, ranges):
+    case = read_case(path)
+    story, again = " ".join(case.docstring.split()), f"nox -s ranges -- {case.name}"
+    found = ranges.of(case, case.packages[0])
+    if case.meta.code == "real" and case.meta.full.requirements("repro"):
+        for package in case.packages:
+            assert ranges.runs(package).cases[case.name].digest == behaviour_digest(case), again
+        assert found.at(pinned_versions(case)[0]).status == "affected"
+        first = next(each.first for each in found.stretches() if each.state == "bug")
+        assert case.meta.kind == "misuse" or re.search(rf"is measured in \S+ {first}\b", story)
+    if case.meta.patch:
+        patch = current_patch(ranges.results, case)
+        assert patch and patch.diff and not patch.refusal, again
+    elif case.meta.kind == "defect" and not (found and found.fixed_in()):
+        assert re.search(r"not proven|No patch to \w+ is proven|proven only on the reduction", story)
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_every_column_and_library_is_locked(device):
     cases = load_corpus(ROOT / "cases")
@@ -82,7 +110,7 @@ def test_every_column_and_library_is_locked(device):
 def test_locks_hold_no_address_and_results_no_path():
     assert not [path for path in (ROOT / "locks").rglob("*.json") if "://" in path.read_text()]
     machine = re.compile(r"/(home|root|tmp|envs)/|0x[0-9a-f]{6}")
-    assert not [path for path in (ROOT / "results").glob("*.json") if machine.search(path.read_text())]
+    assert not [path for path in (ROOT / "results").rglob("*.json") if machine.search(path.read_text())]
 
 
 def test_the_workflows_check_fails_when_an_outcome_changes(tmp_path):

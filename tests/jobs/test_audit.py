@@ -53,8 +53,8 @@ def test_the_table_has_silent_bugs_first_and_the_mended_version(tmp_path):
         ("came_momentum_scaled", True, True),
         ("unet_residual_iadd", False, True),
     ]
-    row = next(line for line in finished.stderr.splitlines() if "came-pytorch 0.1.2" in line).split()
-    assert (row[2:4], row[-1]) == (["CAME", "Silent:"], "0.1.3")
+    first, second = (line.split() for line in finished.stderr.splitlines()[2:4])
+    assert (first[:3], first[-1], second[0]) == (["came-pytorch", "0.1.2", "Silent:"], "0.1.3", "CAME")
     assert "It shows on torch 1.10.2 to" in " ".join(finished.stderr.split())
 
 
@@ -66,6 +66,14 @@ def test_a_bug_that_needs_another_torch_is_no_alarm(tmp_path):
         "not-affected",
         "affected",
         "affected",
+    ]
+
+
+def test_a_bug_that_returns_is_not_hidden_by_its_first_fix(tmp_path):
+    bugs = [audit_of(tmp_path, f"captum=={each}")[1]["captum_deeplift_relu"] for each in ("0.1.0", "0.5.0")]
+    assert [(bug["status"], bug["fixed_in"], bug["returns_in"]) for bug in bugs] == [
+        ("affected", "0.2.0", "0.5.0"),
+        ("affected", "0.6.0", None),
     ]
 
 

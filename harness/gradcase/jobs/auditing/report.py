@@ -37,9 +37,10 @@ def as_json(answer: Answer) -> dict[str, Any]:
 
 def print_audit(console: Console, audit: Audit) -> None:
     if alarms := [each for each in audit.answers if each.is_alarm]:
-        table = new_table("library", "affects", "what goes wrong", "mended in")
+        table = new_table("library and code", "what goes wrong", "mended in")
+        table.leading = 1
         for each in alarms:
-            table.add_row(_library(each), _short_name(each), _what_goes_wrong(each), _remedy(each))
+            table.add_row(_library(each), _what_goes_wrong(each), _remedy(each))
         console.print(table)
         console.print()
     for line in (*_unknown(audit.answers), *map(one_line, _summary(audit))):
@@ -51,11 +52,12 @@ def _named(package: Package) -> str:
 
 
 def _library(answer: Answer) -> Text:
-    return Text(_named(answer.package)).append("" if answer.reading.measured else "\n(inferred)", "dim")
+    inferred = "" if answer.reading.measured else " (inferred)"
+    return Text.assemble((_named(answer.package), "bold"), (inferred, "dim"), f"\n{_short_name(answer)}")
 
 
 def _short_name(answer: Answer) -> str:
-    """From its class on, since the column before it names the library."""
+    """From its class on, since the line before it names the library."""
     parts = one_line(answer.case.meta.affects or "").split(".")
     start = next((index for index, part in enumerate(parts) if index and part[:1].isupper()), len(parts) - 1)
     return "\n.".join(parts[start:])
