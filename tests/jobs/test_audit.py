@@ -83,6 +83,8 @@ def test_torchs_defects_count_and_a_misuse_does_not(tmp_path):
     ddp = bugs["torch_ddp_batchnorm_twice"]
     assert (ddp["status"], ddp["measured"], ddp["fixed_in"]) == ("affected", False, "2.12.1")
     assert bugs["torchvision_mlp_dropout"]["status"] == "affected"
+    fsdp = audit_of(tmp_path, "torch==2.6.0")[1]["torch_fsdp_output_iadd"]
+    assert fsdp["status"] == "unknown", "it has the code, and only cannot run it on the CPU"
     nightly = audit_of(tmp_path, "torch==2.6.0.dev20241101")[1]
     assert {bug["status"] for bug in nightly.values()} == {"unknown"}
     assert gradcase("audit", "torch_state_dict_best_model").returncode == 2
@@ -90,7 +92,7 @@ def test_torchs_defects_count_and_a_misuse_does_not(tmp_path):
 
 def test_included_files_and_constraints(tmp_path):
     (tmp_path / "pins.txt").write_text("timm==1.0.29\nunet==0.7.8\n")
-    (tmp_path / "base.txt").write_text("timm\n")
+    (tmp_path / "base.txt").write_text("timm\n-r requirements.txt\n-r base.txt\n")
     bugs = audit_of(tmp_path, "-r base.txt\n-c pins.txt\n")[1]
     assert (bugs[MARS]["status"], {bug["library"] for bug in bugs.values()}) == ("affected", {"timm"})
 
@@ -101,7 +103,6 @@ def test_included_files_and_constraints(tmp_path):
         (b"timm==1.0.29\nunet=0.7.8=py_0\n", "line 2: unet=0.7.8=py_0"),
         (b"timm 1.0.29\n", "line 1: timm 1.0.29"),
         (b"-r missing.txt\n", "missing.txt"),
-        (b"-r requirements.txt\n", "includes itself"),
         (b"timm==1.0.29\ntimm==1.0.30\n", "No version of timm fits"),
         (b"# caf\xe9\ntimm==1.0.29\n", "not UTF-8"),
         (b"#" * 1_000_001, "limit of 1 MB"),

@@ -73,18 +73,21 @@ class RecordedRanges:
         for torch, verdicts in self._verdicts.items():
             each = [verdicts[case.name, level] for level in levels if (case.name, level) in verdicts]
             if each:
-                version = torch if library == "torch" else self._torchvisions[torch]
+                release = torch if library == "torch" else self._torchvisions[torch]
                 verdict = next((one for one in each if one not in ("n/a", "error")), each[0])
-                found.setdefault(Version(version), set()).add(Probe(_STATES.get(verdict, "unknown")))
+                is_the_cpus = verdict == "n/a" and case.meta.full.expected(torch, "cpu").device
+                state = "unknown" if is_the_cpus else _STATES.get(verdict, "unknown")
+                found.setdefault(Version(release), set()).add(Probe(state))
         if not found:
             return None
         # Several torches may share one torchvision.
         probes = {
             version: seen.pop() if len(seen) == 1 else Probe("unknown") for version, seen in found.items()
         }
+        # `n/a` means a missing API only before the first release that ran, and only for the case's own code.
         first_run = min((version for version in probes if probes[version].state != "absent"), default=None)
         for version, probe in probes.items():
-            is_not_yet = first_run and version < first_run and _needs_an_api(case, library)
+            is_not_yet = first_run and version < first_run and library in case.packages
             if probe.state == "absent" and not is_not_yet:
                 probes[version] = Probe("unknown")
         return Range(probes, _with_other_patches(sorted(probes)))
@@ -111,10 +114,6 @@ class RecordedRanges:
 
 
 _STATES: Mapping[Verdict, State] = {"bug": "bug", "ok": "ok", "n/a": "absent"}
-
-
-def _needs_an_api(case: Case, library: str) -> bool:
-    return library in case.packages and bool(case.meta.full.needs)
 
 
 def _with_other_patches(measured: list[Version]) -> list[Version]:

@@ -16,7 +16,7 @@ from gradcase.jobs.auditing.inventory import Inventory
 from gradcase.results.acceptance import read_acceptance
 from gradcase.results.recorded_ranges import RecordedRanges
 
-_LARGEST_LOCK, _LARGEST_LIST = 20_000_000, 1_000_000
+_LARGEST_LOCK = 20_000_000
 
 
 class Audit(NamedTuple):
@@ -96,10 +96,8 @@ def _read_file(path: Path, libraries: Collection[str]) -> Inventory:
 
     if path.is_dir() or not path.exists():
         raise InputError(f"There is no file {path}.", "Give -r a requirements file or a lock.")
-    is_toml = path.name.lower().endswith((".toml", "uv.lock", "poetry.lock", "pdm.lock", ".py.lock"))
-    limit = _LARGEST_LOCK if is_toml else _LARGEST_LIST
-    if path.stat().st_size > limit:
-        raise InputError(
-            f"{path} is over the limit of {limit // 1_000_000} MB.", "Give -r a requirements file or a lock."
-        )
-    return read_project_file(path) if is_toml else read_requirements(path, libraries)
+    if not path.name.lower().endswith((".toml", "uv.lock", "poetry.lock", "pdm.lock", ".py.lock")):
+        return read_requirements(path, libraries)
+    if path.stat().st_size > _LARGEST_LOCK:
+        raise InputError(f"{path} is over the limit of 20 MB.", "Give -r a requirements file or a lock.")
+    return read_project_file(path)

@@ -51,4 +51,4 @@ def _package(name: str, distribution: importlib.metadata.Distribution) -> Packag
         fork = "it was installed from a folder, a file or a repository"
     elif distribution.read_text("SOURCES.txt") and folder.name not in ("site-packages", "dist-packages"):
         fork = "it is a checkout"
-    return with_version(name, distribution.metadata.get("Version") or "", fork)
+    return with_version(name, distribution.version or "", fork)

@@ -9,11 +9,17 @@ from pathlib import Path
 from typing import Any, Collection, Iterable, Iterator, NamedTuple
 
 from packaging.specifiers import SpecifierSet
-from pip_requirements_parser import InstallationError, RequirementsFile
+from pip_requirements_parser import (
+    InstallationError,
+    InstallRequirement,
+    InvalidRequirementLine,
+    OptionLine,
+    RequirementsFile,
+)
 
 from gradcase.base.errors import InputError
 from gradcase.base.text import one_line, shortened
-from gradcase.cases.scripts import normalised
+from gradcase.cases.scripts import MAX_BYTES, normalised
 from gradcase.jobs.auditing.inventory import Inventory, Package, with_version
 
 FROM_ELSEWHERE = "it comes from a folder, a file or a repository"
@@ -29,8 +35,9 @@ class Wanted(NamedTuple):
 
 
 def read_requirements(path: Path, libraries: Collection[str]) -> Inventory:
-    file = _parsed(path)
-    if unreadable := [f"\n    {_line(each)}" for each in file.invalid_lines]:
+    entries = list(_entries(path, False, set()))
+    invalid = (each for each in entries if isinstance(each, InvalidRequirementLine))
+    if unreadable := [f"\n    {_line(each)}" for each in invalid]:
         more = f"\n    and {len(unreadable) - _MOST_NAMED} more" * (len(unreadable) > _MOST_NAMED)
         raise InputError(
             f"These lines cannot be read, so nothing was checked:{''.join(unreadable[:_MOST_NAMED])}{more}",
@@ -38,7 +45,7 @@ def read_requirements(path: Path, libraries: Collection[str]) -> Inventory:
         )
     notes = [ONLY_NAMED.format(path.name)]
     wanted: dict[bool, list[Wanted]] = {False: [], True: []}
-    for each in file.requirements:
+    for each in (entry for entry in entries if isinstance(entry, InstallRequirement)):
         name = normalised(each.name) if each.name else _last_word(each.link.url)
         if not each.name and name not in libraries:
             notes.append(f"This line names no package, and was not checked: {_line(each)}")
@@ -54,7 +61,7 @@ def packages_of(requirements: Iterable[Wanted], constraints: Collection[Wanted] 
     lines = [*requirements, *constraints]
     for name in dict.fromkeys(each.name for each in lines[: len(lines) - len(constraints)]):
         own = [each for each in lines if each.name == name]
-        markers = list(dict.fromkeys(each.marker for each in own if each.marker))
+        markers: list[str | None] = list(dict.fromkeys(each.marker for each in own if each.marker))
         for marker in markers or [None]:
             yield _package(name, [each for each in own if each.marker in (None, marker)])._replace(
                 marker=marker
@@ -74,23 +81,30 @@ def _package(name: str, lines: list[Wanted]) -> Package:
     return package
 
 
-def _parsed(path: Path) -> Any:
+def _entries(path: Path, is_constraint: bool, seen: set[tuple[Path, bool]]) -> Iterator[Any]:
+    """With those of the files that it includes. Each file is read once, so a circle of them ends."""
+    if (path.resolve(), is_constraint) in seen:
+        return
+    seen.add((path.resolve(), is_constraint))
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of 1 MB.", "Give -r a requirements file or a lock.")
     try:
-        return RequirementsFile.from_file(str(path), include_nested=True)
-    except InstallationError as error:
-        missing = str(error).partition("|n")[0].partition(": ")[2]
-        raise InputError(
-            f"{path} includes {missing}, which cannot be opened.",
-            "Correct that line. An address is not fetched: download the file, and name the copy.",
-        ) from None
+        entries = list(RequirementsFile.parse(str(path), is_constraint=is_constraint))
     except (UnicodeError, LookupError):
-        raise InputError(
-            f"{path}, or a file that it includes, is not UTF-8 text.", "Save it as UTF-8."
-        ) from None
-    except RecursionError:
-        raise InputError(
-            f"{path} includes itself, through a line with -r or -c.", "Remove that line."
-        ) from None
+        raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
+    except InstallationError:
+        raise InputError(f"{path} cannot be opened.", "Check that you may read it.") from None
+    for entry in entries:
+        yield entry
+        options = entry.options if isinstance(entry, OptionLine) else {}
+        for option in ("requirements", "constraints"):
+            for name in options.get(option, ()):
+                if not (path.parent / name).is_file():
+                    raise InputError(
+                        f"This line names no file: {_line(entry)}",
+                        "Correct it. An address is not fetched: download the file, and name the copy.",
+                    )
+                yield from _entries(path.parent / name, is_constraint or option == "constraints", seen)
 
 
 def _last_word(address: str) -> str:

@@ -40,7 +40,7 @@ def prove_in_column(case: Case, torches: Sequence[str], bench: Bench, results: P
     if not faulty:
         return None
     column, library = bench.column(faulty[-1]), case.packages[0]
-    versions = {"torch": column.torch, **{each.name: each.version for each in (*column.conda, *column.pypi)}}
+    versions = {each.name: each.version for each in column.conda + column.pypi} | {"torch": column.torch}
     if _is_recorded(case, versions[library], results):
         return None
     installed = bench.backend.prefix(column) / "lib" / f"python{column.python}" / "site-packages"
