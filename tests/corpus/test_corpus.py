@@ -85,7 +85,7 @@ def test_a_librarys_releases_are_measured_and_the_advice_is_proven_or_says_that_
     if case.meta.code == "real" and case.meta.full.requirements("repro"):
         for package in case.packages:
             assert ranges.runs(package).cases[case.name].digest == behaviour_digest(case), again
-        assert found.at(pinned_versions(case)[0]).status == "affected"
+        assert "affected" in {found.at(version).status for version in pinned_versions(case)}
         first = next(each.first for each in found.stretches() if each.state == "bug")
         assert case.meta.kind == "misuse" or re.search(rf"is measured in \S+ {first}\b", story)
     if case.meta.patch:

@@ -43,7 +43,7 @@ PASTES = {
 UNRELATED = [
     traceback_of(BACKWARD, "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"),
     traceback_of([("cases/pyramid_iadd.py", "step", "import segkit")], "ImportError: no module named segkit"),
-    "RuntimeError: Trying to backward through the graph a second time",
+    "RuntimeError: grad can be implicitly created only for scalar outputs",
     "RuntimeError: mat1 and mat2 shapes cannot be multiplied (4x8 and 16x2)",
     "my PyramidHead has an inplace ReLU and a view",
 ]
