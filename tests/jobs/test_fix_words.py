@@ -70,14 +70,15 @@ def test_a_late_loss_that_reads_the_write_is_seen_though_the_weights_barely_move
     assert (answer["outcome"], names(answer)) == ("unverified", ["out-of-place", "as-written"])
 
 
-def test_a_read_after_the_compared_steps_is_not_ruled_out(tmp_path):
-    _, answer = fix(tmp_path, "--steps", "3", kept="[h]", inside="if at > 30: print(kept)", steps=40)
+@pytest.mark.parametrize("kept", ["[h]", "h"])
+def test_a_read_after_the_compared_steps_is_not_ruled_out(tmp_path, kept):
+    _, answer = fix(tmp_path, "--steps", "3", kept=kept, inside="if at > 30: print(kept)", steps=40)
     assert answer["outcome"] == "unverified"
     assert "may read it after the compared steps" in answer["reason"]
 
 
 def test_a_name_that_is_never_read_again_does_not_count(tmp_path):
-    assert fix(tmp_path, "--steps", "3", kept="[h]", steps=40)[1]["outcome"] == "verified"
+    assert fix(tmp_path, "--steps", "3", steps=40)[1]["outcome"] == "verified"
 
 
 def test_fresh_seeds_and_times_and_a_later_failure_do_not_refuse_a_patch(tmp_path):

@@ -26,7 +26,10 @@ class Found(NamedTuple):
     tensor: Any
 
 
-def search(variables: Iterable[tuple[str, Any]], *, with_arrays: bool = False) -> Iterator[Found]:
+def search(
+    variables: Iterable[tuple[str, Any]], *, with_arrays: bool = False, with_aliases: bool = False
+) -> Iterator[Found]:
+    """`with_aliases` gives a tensor again for each further variable or container that holds it."""
     arrays = getattr(sys.modules.get("numpy"), "ndarray", ()) if with_arrays else ()
     waiting = collections.deque((name, value, 0) for name, value in variables)
     seen: dict[int, object] = {}
@@ -38,7 +41,8 @@ def search(variables: Iterable[tuple[str, Any]], *, with_arrays: bool = False) -
 
     while waiting and len(seen) < _MOST_OBJECTS:
         name, thing, depth = waiting.popleft()
-        if id(thing) in seen or issubclass(type(thing), _OPAQUE):
+        is_an_alias = with_aliases and issubclass(type(thing), (torch.Tensor, arrays))
+        if (id(thing) in seen and not is_an_alias) or issubclass(type(thing), _OPAQUE):
             continue
         seen[id(thing)] = thing
         if issubclass(type(thing), torch.Tensor):

@@ -167,14 +167,16 @@ class Timeline(Recorder):
                 self._add(VALUE, NO_TENSOR, self._sketch(name, tensor), name, at_mark)
 
     def _add_held(self, at_mark: bool = False) -> None:
-        """What the program could still read."""
-        for name, tensor in self._plain_variables(with_arrays=True, most=_MOST_READ_AT_ONCE):
+        """What the program could still read. By every name, since one that is never read excuses no other."""
+        for name, tensor in self._plain_variables(
+            with_arrays=True, with_aliases=True, most=_MOST_READ_AT_ONCE
+        ):
             self._add(HELD, NO_TENSOR, self._sketch(name, tensor), name, at_mark)
 
     def _plain_variables(
-        self, *, with_arrays: bool, most: int = _MOST_VARIABLES
+        self, *, with_arrays: bool, with_aliases: bool = False, most: int = _MOST_VARIABLES
     ) -> Iterable[tuple[str, Any]]:
-        found = search(self.variables(), with_arrays=with_arrays)
+        found = search(self.variables(), with_arrays=with_arrays, with_aliases=with_aliases)
         return itertools.islice(((name, tensor) for name, kind, tensor in found if kind == "tensor"), most)
 
     def _add(

@@ -34,7 +34,7 @@ Upstream: {mark}: the project's file and line, and what to change there.
 # format = 1
 # title = "{mark}: the bug, in one line"
 # report = "{mark}: the report's link, or delete this line if there is none"
-# kind = "{mark}: defect if the library is at fault, or misuse if the calling code is"
+# kind = "misuse"  # or "defect", if a library is at fault and not the script
 # mechanism = "{mark}: one from docs/mechanisms.md, such as saved-output"
 #
 # [tool.gradcase.full]
