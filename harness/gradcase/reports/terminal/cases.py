@@ -23,7 +23,7 @@ from gradcase.results.matrix import Entry, Matrix
 def listing(matrix: Matrix, width: int) -> Iterator[str]:
     for case in matrix.cases:
         ranges = "; ".join(f"{level}: {matrix.affected(case, level)}" for level in case.levels)
-        yield f"{case.name}  {case.meta.kind}  [{ranges}]{' (stale)' * matrix.is_stale(case)}"
+        yield f"{case.name}  [{ranges}]{' (stale)' * matrix.is_stale(case)}  {case.meta.kind}"
         yield textwrap.fill(case.meta.title, width, initial_indent="    ", subsequent_indent="    ")
     yield "".join(f"\nA {kind} is {meaning}." for kind, meaning in KIND_MEANINGS.items())
     yield f"{len(matrix.cases)} cases, each with the releases that show its bug. Next: gradcase show CASE"
