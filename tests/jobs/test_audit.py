@@ -120,6 +120,14 @@ def test_a_line_without_a_name_is_named_without_its_password(tmp_path):
     finished, _ = audit_of(tmp_path, "git+https://me:secret@example.invalid/ours.git\n")
     assert "line 1: git+https://****@example.invalid/ours.git" in finished.stderr
     assert finished.returncode == 0
+    finished, _ = audit_of(tmp_path, "https://me:a@secret@example.invalid/ours.zip?token=secret\n")
+    assert "line 1: https://****@example.invalid/ours.zip?****" in finished.stderr
+
+
+def test_a_fork_stays_unknown_whatever_the_torch(tmp_path):
+    assert (
+        audit_of(tmp_path, "unet==0.7.8+ours\ntorch==1.9.1")[1]["unet_residual_iadd"]["status"] == "unknown"
+    )
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,14 @@ def find_python(typed: str) -> str | None:
     return found and os.path.abspath(found)
 
 
+def chosen_python(typed: str | None, other_ways: str) -> str:
+    """The one that `--python` names, or else the one on PATH."""
+    python = find_python(typed) if typed else find_python("python") or find_python("python3")
+    if python is None:
+        raise InputError(f"No interpreter {typed or 'python'} was found.", other_ways)
+    return python
+
+
 class OwnEnvironment:
     def __init__(self, python: str, variables: Mapping[str, str] | None = None) -> None:
         self._python = python
@@ -66,9 +74,7 @@ def for_cases(typed: str) -> OwnEnvironment:
 
 def for_scripts(typed: str | None) -> OwnEnvironment:
     other_ways = "Pass --python EXE for an environment that has torch, or --torch VERSION for a pinned one."
-    python = find_python(typed) if typed else find_python("python") or find_python("python3")
-    if python is None:
-        raise InputError(f"No interpreter {typed or 'python'} was found.", other_ways)
+    python = chosen_python(typed, other_ways)
     probe = subprocess.run([python, "-c", _PROBE], stdin=subprocess.DEVNULL, capture_output=True)
     answers = probe.stdout.split()[-2:]
     if answers[:1] != [b"True"]:

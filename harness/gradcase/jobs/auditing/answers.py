@@ -44,7 +44,7 @@ def recorded_answer(
     on_torch = package.name not in COME_WITH_A_COLUMN and ranges.on_torch(case)
     return (
         _given_torch(answer, on_torch, torches)
-        if on_torch and answer.reading.status != "not-affected"
+        if on_torch and answer.reading.status == "affected"
         else answer
     )
 
@@ -64,9 +64,6 @@ def _given_torch(answer: Answer, on_torch: Range, torches: Sequence[Package]) ->
     if statuses == {"affected"} or not any(each.state == "ok" for each in stretches):
         return answer
     showing = ", ".join(str(each) for each in stretches if each.state == "bug")
-    if answer.reading.status == "unknown":
-        hidden = Reading("not-affected", why=f"the bug shows only on torch {showing}")
-        return answer._replace(reading=hidden) if statuses == {"not-affected"} else answer
     if statuses == {"not-affected"}:
         why = f"the library has the bug, which shows only on torch {showing}"
         answer = answer._replace(reading=answer.reading._replace(status="not-affected", why=why))

@@ -11,7 +11,7 @@ from gradcase.base.workspace import find_workspace
 from gradcase.cases.corpus import case_files, load_corpus, select_cases
 from gradcase.cases.schema import Case
 from gradcase.jobs.auditing.answers import Answer, recorded_answer
-from gradcase.jobs.auditing.installed import interpreter, read_environment
+from gradcase.jobs.auditing.installed import read_environment
 from gradcase.jobs.auditing.inventory import Inventory
 from gradcase.results.acceptance import read_acceptance
 from gradcase.results.recorded_ranges import RecordedRanges
@@ -37,9 +37,7 @@ def audit(
     cases = _defects(words)
     accepted = _accepted(cases)
     libraries = {"torch", *(package for case in cases for package in case.packages)}
-    inventory = (
-        _read_files(files, libraries) if files else read_environment(interpreter(python), sorted(libraries))
-    )
+    inventory = _read_files(files, libraries) if files else read_environment(python, sorted(libraries))
     ranges = RecordedRanges()
     torches = [package for package in inventory.packages if package.name == "torch"]
     answers = [

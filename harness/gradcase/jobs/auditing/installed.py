@@ -10,7 +10,7 @@ from typing import Iterable
 import msgspec
 
 from gradcase.base.errors import InputError
-from gradcase.environments.own import find_python
+from gradcase.environments.own import chosen_python
 from gradcase.jobs.auditing.inventory import Inventory, Package, with_version
 
 _MARK = b"gradcase-search-path "
@@ -22,14 +22,8 @@ _ASK = (
 _OTHER_WAYS = "Pass --python EXE for the interpreter that you train with, or -r FILE."
 
 
-def interpreter(typed: str | None) -> str:
-    python = find_python(typed) if typed else find_python("python") or find_python("python3")
-    if python is None:
-        raise InputError(f"No interpreter {typed or 'python'} was found.", _OTHER_WAYS)
-    return python
-
-
-def read_environment(python: str, libraries: Iterable[str]) -> Inventory:
+def read_environment(typed: str | None, libraries: Iterable[str]) -> Inventory:
+    python = chosen_python(typed, _OTHER_WAYS)
     answer = subprocess.run([python, "-B", "-c", _ASK], stdin=subprocess.DEVNULL, capture_output=True)
     lines = [line[len(_MARK) :] for line in answer.stdout.splitlines() if line.startswith(_MARK)]
     if not lines:

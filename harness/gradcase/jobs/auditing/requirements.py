@@ -114,5 +114,5 @@ def _last_word(address: str) -> str:
 
 def _line(entry: Any) -> str:
     line = entry.requirement_line
-    without_password = re.sub(r"://[^/@\s]+@", "://****@", line.line)
+    without_password = re.sub(r"(?<=://)[^/\s]+(?=@)|(?<=\?)\S+", "****", line.line)
     return f"{line.filename}, line {line.line_number}: {shortened(one_line(without_password), 100)}"

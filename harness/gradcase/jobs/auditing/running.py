@@ -46,7 +46,7 @@ def by_running(
 def _with(recorded: Answer, reading: Reading | None, ranges: RecordedRanges) -> Answer:
     if not reading or (reading.status == "unknown" and _lacks_the_code(recorded, ranges)):
         return recorded
-    if reading.status == "not-affected" and recorded.only_on_torch:
+    if reading.status == recorded.reading.status == "not-affected" and recorded.only_on_torch:
         return recorded._replace(reading=reading._replace(why=recorded.reading.why))
     return recorded._replace(reading=reading, only_on_torch=None)
 

@@ -36,9 +36,7 @@ def releases_of(package: str) -> list[Release]:
     try:
         with _client() as client:
             files = client.get_project_page(package, timeout=_TIMEOUT).packages
-    except pypi_simple.NoSuchProjectError:
-        return []
-    except requests.RequestException as error:
+    except (requests.RequestException, pypi_simple.NoSuchProjectError) as error:
         raise registries.download_failure("PyPI", f"failed to fetch {package}: {error}") from None
     by_version: dict[Version, list[pypi_simple.DistributionPackage]] = {}
     for file in files:
@@ -76,7 +74,7 @@ def missing_words(release: Release, patterns: Collection[str]) -> set[str]:
 
 
 def _has_word(word: re.Pattern[bytes], source: bytes) -> bool:
-    # A leading \b would make the search twenty times slower.
+    # A leading \b would make the search slower.
     before = (source[max(found.start() - 1, 0) : found.start()] for found in word.finditer(source))
     return any(not re.match(rb"\w", character) for character in before)
 
