@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 from support import gradcase
+from support.confining import answer_of, gradcase_on, state_of
 from support.explaining import script
 
 pytestmark = pytest.mark.real
@@ -77,3 +78,29 @@ def test_a_build_that_fails_names_its_package_and_its_error(tmp_path):
         run["detail"].startswith("kernels")
         and "could not be built: RuntimeError: nvcc is missing" in run["detail"]
     )
+
+
+CARELESS_SETUP = """
+import contextlib, pathlib, setuptools
+for path in ({checkpoint!r}, "last.pt"):
+    with contextlib.suppress(OSError):
+        pathlib.Path(path).write_text("lost")
+setuptools.setup(name={name!r}, version="1.0", py_modules=[], install_requires={needs!r})
+"""
+
+
+@pytest.mark.parametrize("machine", ["overlay", "landlock"])
+def test_no_build_changes_the_users_files(tmp_path, machine):
+    checkpoint, project = script(tmp_path, "weights", "best.pt"), tmp_path / "my pröject"
+    for folder, name, needs in [(project, "own", ["iniconfig"]), (tmp_path / "beside", "beside", [])]:
+        script(folder, CARELESS_SETUP.format(checkpoint=str(checkpoint), name=name, needs=needs), "setup.py")
+    packed = CARELESS_SETUP.format(checkpoint=str(checkpoint), name="packed", needs=[])
+    with tarfile.open(project / "packed-1.0.tar.gz", "w:gz") as archive:
+        archive.add(script(tmp_path, packed, "packed/setup.py").parent, "packed-1.0")
+    script(project, "-e ../beside\n./packed-1.0.tar.gz\n", "r.txt")
+    script(project, "weights", "last.pt")
+    script(project, "import iniconfig, importlib.metadata as m, torch\nm.version('packed')")
+    before = state_of(tmp_path)
+    words = ["try", "--json", "--torch=1.10", "-r", "setup.py", "-r", "r.txt", "train.py"]
+    (run,) = answer_of(gradcase_on(machine, *words, cwd=project))["runs"]
+    assert (run["outcome"], state_of(tmp_path)) == ("ok", before), run["detail"]

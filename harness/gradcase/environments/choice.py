@@ -8,6 +8,7 @@ from gradcase.base.errors import InputError
 from gradcase.base.progress import Progress
 from gradcase.base.workspace import cache_directory, find_workspace
 from gradcase.cases.schema import Device
+from gradcase.environments.local.builds import RunInstaller, run_unconfined
 from gradcase.environments.protocol import Backend
 
 
@@ -43,7 +44,7 @@ class Choice(NamedTuple):
                     f"{flag} is for the pinned releases, and --python for your own.", "Drop one of them."
                 )
 
-    def make_backend(self, progress: Progress) -> Backend:
+    def make_backend(self, progress: Progress, run_builds: RunInstaller = run_unconfined) -> Backend:
         if self.backend == "docker":
             from gradcase.environments.containers.backend import DockerBackend
 
@@ -51,4 +52,4 @@ class Choice(NamedTuple):
         from gradcase.environments.local.backend import LocalBackend
         from gradcase.environments.local.store import Store
 
-        return LocalBackend(Store(cache_directory()), progress)
+        return LocalBackend(Store(cache_directory(), run_builds), progress)

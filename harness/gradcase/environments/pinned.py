@@ -15,6 +15,7 @@ from gradcase.cases.scripts import Script
 from gradcase.environments import gpu
 from gradcase.environments.choice import Choice
 from gradcase.environments.local.backend import LocalBackend
+from gradcase.environments.local.builds import RunInstaller, run_unconfined
 from gradcase.environments.local.registries import BuildFailure
 from gradcase.environments.local.store import Store
 from gradcase.environments.locks.folder import LockFolder
@@ -56,6 +57,7 @@ class PinnedReleases:
         requirements: Sequence[str],
         progress: Progress = SILENT,
         files: RequirementFiles | None = None,
+        run_builds: RunInstaller = run_unconfined,
     ) -> None:
         self.requirements = adhoc.without_column_packages(requirements)
         self.locks = LockFolder(find_workspace().locks)
@@ -63,7 +65,8 @@ class PinnedReleases:
         self._build = choice.locked_build
         self._progress = progress
         self._exported: Candidate | None = None
-        self._backend = choice.make_backend(progress)
+        self._backend = choice.make_backend(progress, run_builds)
+        self._store = Store(cache_directory(), run_builds)
         self._gpus = gpu.find_gpus() if choice.device == "cuda" else []
         self._builds: dict[tuple[str, Path | None], Build] = {}
         named = (*requirements, *(files.named if files else ()))
@@ -83,16 +86,18 @@ class PinnedReleases:
         progress: Progress,
         *,
         for_tests: bool = False,
+        run_builds: RunInstaller = run_unconfined,
     ) -> PinnedReleases:
         """An exported program gets its case's locked libraries, which need not all have wheels."""
         candidate = read_exported(script.path) if script and not (requirements or files) else None
         if candidate and not candidate.levels[candidate.level].fix_is_a_release:
-            releases = cls(choice, [], progress)
+            releases = cls(choice, [], progress, None, run_builds)
             releases._exported = candidate
             return releases
         wanted = [*(script.requirements if script else ()), *requirements, *["pytest"] * for_tests]
-        read = read_requirement_files(files, Store(cache_directory()), for_tests=for_tests) if files else None
-        return cls(choice, wanted, progress, read)
+        store = Store(cache_directory(), run_builds)
+        read = read_requirement_files(files, store, for_tests=for_tests) if files else None
+        return cls(choice, wanted, progress, read, run_builds)
 
     def installed(self) -> set[str]:
         releases = self.locks.releases("all")
@@ -123,7 +128,7 @@ class PinnedReleases:
         if (torch, builder) in self._builds:
             return self._builds[torch, builder]
         try:
-            overlay = adhoc.resolve(self.requirements, self._files, column, Store(cache_directory()), builder)
+            overlay = adhoc.resolve(self.requirements, self._files, column, self._store, builder)
             return self._builds.setdefault((torch, builder), Build(column, overlay))
         except Unsolvable as refusal:
             if "not found in the package registry" in " ".join(str(refusal).split()):

@@ -71,8 +71,14 @@ def _package_folders(project: Path) -> list[Path]:
         ),
     ]
     folders = [project / name for name in (*declared, "src", "") if isinstance(name, str)]
+    folders += [built_metadata(folder) for folder in folders]
     name = table(document, "project", "name")
     return [*folders, _metadata(name, table(document, "project", "version") or "0")] if name else folders
+
+
+def built_metadata(folder: Path) -> Path:
+    """Holds the .egg-info that a confined build would have left in this folder."""
+    return cache_directory() / "resolved" / f"built-{storage.digest(str(folder.resolve()))}"
 
 
 def _metadata(name: str, version: str) -> Path:

@@ -16,6 +16,7 @@ from gradcase.base.progress import Progress
 from gradcase.cases.scripts import read_script
 from gradcase.environments import gpu, own
 from gradcase.environments.choice import Choice
+from gradcase.environments.local.builds import RunInstaller, run_unconfined
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
 
@@ -90,7 +91,11 @@ def _is_python(script: Path) -> bool:
 
 
 def environment_for(
-    program: Program, requirements: Sequence[str], choice: Choice, progress: Progress
+    program: Program,
+    requirements: Sequence[str],
+    choice: Choice,
+    progress: Progress,
+    run_builds: RunInstaller = run_unconfined,
 ) -> tuple[Environment, Overlay | None]:
     """The user's own interpreter, unless the choice or the requirements call for a pinned release."""
     choice.refuse_conflicts({"--with": requirements})
@@ -107,7 +112,7 @@ def environment_for(
         return own.OwnEnvironment(sys.executable), None
     from gradcase.environments.pinned import PinnedReleases  # loads the solvers
 
-    releases = PinnedReleases(choice, requirements, progress)
+    releases = PinnedReleases(choice, requirements, progress, run_builds=run_builds)
     *others, torch = releases.locks.releases(choice.torch)
     if choice.torch is None:
         progress.notice(f"Using the pinned torch {torch}. Choose another with --torch.")
@@ -117,7 +122,9 @@ def environment_for(
     build = releases.foresee(torch)
     try:
         if script and script.is_file() and (declared := read_script(script)).requirements:
-            with_its_own = PinnedReleases.for_program(declared, choice, requirements, [], progress)
+            with_its_own = PinnedReleases.for_program(
+                declared, choice, requirements, [], progress, run_builds=run_builds
+            )
             build, releases = with_its_own.foresee(torch), with_its_own
     except InputError as error:  # the script may well run without them
         progress.notice(f"The script's own list of dependencies is ignored: {error.cause}", "yellow")

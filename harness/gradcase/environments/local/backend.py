@@ -12,6 +12,7 @@ from gradcase.base import releases, storage
 from gradcase.base.errors import SetupError
 from gradcase.base.progress import SILENT, Progress
 from gradcase.environments import gpu
+from gradcase.environments.local.builds import run_unconfined
 from gradcase.environments.local.store import Store, unpacked_name
 from gradcase.environments.locks.schema import ColumnLock, CondaPackage, Overlay
 from gradcase.environments.protocol import Launch, merge_variables
@@ -124,7 +125,8 @@ class LocalBackend:
             whole = [package for package in overlay.pypi if not package.python_part_from]
             with self._progress.installing(label, sum(p.size for p in overlay.libraries), is_library=True):
                 if whole:
-                    pypi.install(whole, destination, self.store.uv_packages, overlay.build_tools)
+                    run = self.store.run_builds if builds else run_unconfined
+                    pypi.install(whole, destination, self.store.uv_packages, overlay.build_tools, run)
                 python_parts.install(overlay, folder, self.store)
                 pypi.free_scripts(folder)
 

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import json
+import os
 import re
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
-from typing import Mapping, NamedTuple, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 import uv
 
-from gradcase.base.orphans import die_with_parent
 from gradcase.environments.local import registries
+from gradcase.environments.local.builds import RunInstaller, run_unconfined
 from gradcase.environments.locks.schema import PypiPackage
 
 WHEEL_PLATFORM = "x86_64-manylinux_2_28"
@@ -26,8 +25,8 @@ class Finished(NamedTuple):
     returncode: int
     stdout: str
     stderr: str
-    folder: str
-    """Where the files were, which uv's relative paths start from."""
+    locate: Callable[[str], Path]
+    """The file that a path in its output means."""
 
 
 def run_uv(
@@ -36,6 +35,7 @@ def run_uv(
     cache: Path,
     result: str | None = None,
     directory: Path | None = None,
+    run: RunInstaller = run_unconfined,
 ) -> Finished:
     """Run uv in `directory`, or in a folder that holds only `files`. The file `result` is its output."""
     with tempfile.TemporaryDirectory(prefix="gradcase-") as folder:
@@ -44,19 +44,14 @@ def run_uv(
         words = [str(Path(folder, word)) if word in files else word for word in arguments]
         if (cache / _KEEPS_PAGES).exists():
             words = ["--config-file", str(cache / _KEEPS_PAGES), *words]
-        finished = subprocess.run(
-            [_UV, "--cache-dir", str(cache), "--color", "never", "--quiet", *words],
-            cwd=directory or folder,
-            env=registries.uv_variables(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            # Or a killed run's uv would go on writing into the next run's install.
-            preexec_fn=die_with_parent if sys.platform == "linux" else None,
-        )
-        output = Path(folder, result).read_text(encoding="utf-8") if result else finished.stdout
-        return Finished(finished.returncode, output, finished.stderr, folder)
+        command = [_UV, "--cache-dir", str(cache), "--color", "never", "--quiet", *words]
+        ran = run(command, registries.uv_variables(), directory or Path(folder), Path(folder))
+        output = Path(folder, result).read_text(encoding="utf-8") if result else ran.stdout
+
+    def locate(path: str) -> Path:
+        return Path(ran.real_paths(os.path.abspath(Path(folder, path))))
+
+    return Finished(ran.returncode, output, ran.stderr, locate)
 
 
 def keep_index_pages(cache: Path, index: str) -> None:
@@ -76,6 +71,7 @@ def install(
     destination: Sequence[str],
     cache: Path,
     build_tools: Sequence[PypiPackage] = (),
+    run: RunInstaller = run_unconfined,
 ) -> None:
     """`destination` is uv's own arguments for the interpreter and the folder."""
     arguments = ["pip", "install", "--no-deps", "-r", "locked.txt", *destination]
@@ -84,7 +80,8 @@ def install(
     # Versions of a library differ in few files, and this stores the others once.
     arguments += ["--preview-features", "content-addressed-cache"]
     arguments += [f"--no-binary={package.name}" for package in packages if package.from_source]
-    finished = run_uv(arguments, {"locked.txt": _pins(packages), "tools.txt": _pins(build_tools)}, cache)
+    pins = {"locked.txt": _pins(packages), "tools.txt": _pins(build_tools)}
+    finished = run_uv(arguments, pins, cache, run=run)
     if finished.returncode:
         raise registries.download_failure("PyPI", finished.stderr)
 

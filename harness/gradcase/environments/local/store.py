@@ -14,6 +14,7 @@ import msgspec
 from gradcase.base import storage
 from gradcase.base.errors import SetupError
 from gradcase.base.workspace import cache_directory
+from gradcase.environments.local.builds import RunInstaller, run_unconfined
 
 MARKER = ".gradcase.json"
 _INVENTORY = ".gradcase-files.json"
@@ -27,10 +28,12 @@ class Marker(msgspec.Struct):
 
 
 class Store:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, run_builds: RunInstaller = run_unconfined) -> None:
+        """`run_builds` starts each installer that may run a package's own code."""
+        self.root, self.run_builds = root, run_builds
         self.conda_packages = root / "packages" / "conda"
         self.uv_packages = root / "packages" / "uv"
+        self.bytecode = root / "packages" / "bytecode"
         self._held: dict[str, IO[bytes]] = {}
 
     def path(self, name: str) -> Path:
@@ -108,7 +111,8 @@ class Store:
             for unpacked in self.conda_packages.glob("*"):
                 if unpacked.is_dir() and unpacked.name not in kept:
                     shutil.rmtree(unpacked, ignore_errors=True)
-            shutil.rmtree(self.uv_packages, ignore_errors=True)
+            for folder in (self.uv_packages, self.bytecode):
+                shutil.rmtree(folder, ignore_errors=True)
 
     def using_packages(self) -> ContextManager[object]:
         """Keeps other runs from sweeping the downloads. Only a local backend sweeps, and Windows has none."""

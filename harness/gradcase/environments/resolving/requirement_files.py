@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from pathlib import Path
 from typing import NamedTuple, Sequence
+from urllib.parse import quote
 
 from gradcase.base import storage
 from gradcase.base.errors import InputError
@@ -55,11 +57,17 @@ def _of_project(path: Path, for_tests: bool) -> RequirementFiles:
     chosen = next((name for name in _FOR_TESTS if for_tests and name in {*extras, *groups}), "")
     named = (*project.get("dependencies", ()), *{**groups, **extras}.get(chosen, ()))
     found = RequirementFiles((), tuple(each for each in named if isinstance(each, str)), (path.parent,))
-    group = ("--group", f"{path}:{chosen}") if chosen and chosen not in extras else ()
+    group = ("--group", f"{_from_here(path)}:{chosen}") if chosen and chosen not in extras else ()
     if project and not {"dependencies", "optional-dependencies"}.intersection(project.get("dynamic", ())):
-        return found._replace(arguments=(str(path), *group, *("--extra", chosen) * (chosen in extras)))
+        return found._replace(arguments=(_from_here(path), *group, *("--extra", chosen) * (chosen in extras)))
     wanted = f"[{','.join(_FOR_TESTS[:-1])}]" * for_tests  # uv passes over an extra that does not exist
-    return found._replace(arguments=group, editables=(f"-e {path.parent.as_uri()}{wanted}",))
+    address = f"file:{quote(Path(_from_here(path.parent)).as_posix())}"
+    return found._replace(arguments=group, editables=(f"-e {address}{wanted}",))
+
+
+def _from_here(path: Path) -> str:
+    """A build writes in its project, so where it runs in a copy, the path has to stay in that copy."""
+    return os.path.join(".", os.path.relpath(path)) if path.anchor == Path.cwd().anchor else str(path)
 
 
 def _of_list(path: Path, store: Store) -> RequirementFiles:
@@ -67,7 +75,9 @@ def _of_list(path: Path, store: Store) -> RequirementFiles:
     arguments = ["add", "--frozen", "--script", "list.py", "--python", sys.executable, "-r", str(path)]
     block = "# /// script\n# dependencies = []\n# ///\n"
     with store.using_packages():
-        listed = pypi.run_uv(arguments, {"list.py": block}, store.uv_packages, "list.py", Path.cwd())
+        listed = pypi.run_uv(
+            arguments, {"list.py": block}, store.uv_packages, "list.py", Path.cwd(), store.run_builds
+        )
     if "Git sources cannot be editable" in listed.stderr:
         return _of_list(_with_plain_git(path, store, set()), store)
     if listed.returncode:
@@ -75,7 +85,7 @@ def _of_list(path: Path, store: Store) -> RequirementFiles:
     found = scripts.script_block(path, listed.stdout) or {}
     projects = []
     for source in (table(found, "tool", "uv", "sources") or {}).values():
-        folder = Path(listed.folder, table(source, "path") or "").resolve()
+        folder = listed.locate(table(source, "path") or "").resolve()
         if table(source, "path") and folder.is_dir():
             projects.append(folder)
     return RequirementFiles((str(path),), tuple(found["dependencies"]), tuple(projects))

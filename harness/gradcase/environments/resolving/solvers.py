@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-import os
 import re
 import sys
 import time
 from pathlib import Path
-from typing import Any, Collection, Mapping, Sequence
+from typing import Any, Callable, Collection, Mapping, Sequence
 
 import rattler
 import rattler.exceptions
@@ -156,8 +155,9 @@ def solve_pypi(
         spared = {*(preferred or ()), *undated, "setuptools", "wheel"}
         arguments += [f"--exclude-newer-package={name}=false" for name in sorted(spared)]
     with store.using_packages():
+        directory = Path.cwd() if as_pip else None
         finished = pypi.run_uv(
-            arguments, inputs, store.uv_packages, "pylock.toml", Path.cwd() if as_pip else None
+            arguments, inputs, store.uv_packages, "pylock.toml", directory, store.run_builds
         )
     if "No solution found" in finished.stderr:
         raise Unsolvable(finished.stderr)
@@ -165,20 +165,20 @@ def solve_pypi(
         raise registries.download_failure("PyPI", finished.stderr)
     entries = tomli.loads(finished.stdout).get("packages", [])
     if as_pip:
-        return tuple(_by_address(entry, finished.folder) for entry in entries if "directory" not in entry)
+        return tuple(_by_address(entry, finished.locate) for entry in entries if "directory" not in entry)
     if foreign := [entry["name"] for entry in entries if entry.keys() & {"vcs", "archive"}]:
         raise Unsolvable(f"{foreign[0]} comes from a repository or a file, and not from PyPI")
     return tuple(_pypi_package(entry, source) for entry in entries if "directory" not in entry)
 
 
-def _by_address(entry: dict[str, Any], folder: str) -> PypiPackage:
+def _by_address(entry: dict[str, Any], locate: Callable[[str], Path]) -> PypiPackage:
     """The very file that was chosen, since it may be in an index that only the user's files name."""
     if vcs := entry.get("vcs"):
         file = {**vcs, "url": f"git+{vcs['url']}@{vcs['commit-id']}"}
     else:  # uv lists only the wheels that fit, and a compiled one is the better
         wheels = sorted(entry.get("wheels", ()), key=lambda each: str(each.get("url")).endswith("-any.whl"))
         file = wheels[0] if wheels else entry.get("sdist") or entry["archive"]
-    address = file.get("url") or Path(os.path.abspath(Path(folder, file["path"]))).as_uri()
+    address = file.get("url") or locate(file["path"]).as_uri()
     sha256 = file.get("hashes", {}).get("sha256")
     return PypiPackage(
         name=entry["name"],

@@ -53,7 +53,9 @@ def fix(
     script = [program.script.resolve()] if program.script else []
     originals = Originals(script)
     with Confinement(program, choice, progress) as confinement:
-        environment, overlay = environment_for(program, requirements, choice, progress)
+        environment, overlay = environment_for(
+            program, requirements, choice, progress, confinement.run_installer
+        )
         progress.notice(
             _UNCONFINED if choice.unconfined else _NETWORKED if choice.allow_network else _CONFINED
         )

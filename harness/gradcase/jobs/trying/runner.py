@@ -95,6 +95,7 @@ class Runner:
             files,
             self._progress,
             for_tests=request.program.is_pytest,
+            run_builds=self._confinement.run_installer,
         )
         self._resolved: dict[str, Run | None] = {}
 

@@ -32,7 +32,7 @@ class Copy(Room):
             return
         self._tree.mkdir()
         self._layers = {self._tree: Path(self._directory.anchor)}
-        self._writable = [booking.root, booking.compiled]
+        self._writable = [booking.root, booking.compiled, *booking.left_open]
         self._directory = self._copy_of(self._directory)
         self._links: list[Path] = []
         self._copy(booking.folders.project)

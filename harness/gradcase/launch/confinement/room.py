@@ -46,6 +46,8 @@ class Booking(NamedTuple):
     is_apart: bool
     is_offline: bool
     patchable: Collection[Path] = ()
+    left_open: Sequence[Path] = ()
+    """Folders of gradcase's own, without links, that the program really writes."""
 
 
 class Room:
@@ -64,7 +66,7 @@ class Room:
         self.program = booking.program
         self._directory = booking.folders.project[0]
         self._guards = Guards()
-        self._writable = [self.shared, booking.compiled]
+        self._writable = [self.shared, booking.compiled, *booking.left_open]
         self._layers: dict[Path, Path] = {}
         """Each folder that takes the script's writes, and the user's folder that it stands for."""
         self._sources: dict[Path, Path] = {}

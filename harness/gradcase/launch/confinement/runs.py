@@ -17,6 +17,7 @@ from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
 from gradcase.guest.warden.attending import is_full
 from gradcase.launch.confinement.blame import blame, refusals_in
+from gradcase.launch.confinement.builds import installer_for
 from gradcase.launch.confinement.choosing import choose
 from gradcase.launch.confinement.folders import folders_of
 from gradcase.launch.confinement.room import Booking, Patched, Room
@@ -50,6 +51,7 @@ class Confinement(contextlib.ExitStack):
         self._program, self._folders = program, folders_of(program)
         self._is_offline = not (choice.allow_network or choice.unconfined)
         self._make_room = choose(choice, self._folders, progress)
+        self.run_installer = installer_for(choice, self._make_room, progress)
         self.scratch = self.enter_context(scratch_folder())
         (self.scratch / "compiled").mkdir()
         self._numbers = itertools.count()
