@@ -16,6 +16,7 @@ from gradcase.base import releases, storage
 from gradcase.base.errors import SetupError
 from gradcase.base.package import GUEST
 from gradcase.base.workspace import cache_directory
+from gradcase.environments.local.store import Store
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
 from gradcase.launch.guest import Guest
@@ -73,7 +74,10 @@ class Worker:
         search_path: str | None = None,
     ) -> None:
         """Returns once torch is imported. `distributions` are those whose versions `hello` is to hold."""
-        settings = {"device": device, "preload": preload, "distributions": distributions}
+        settings: dict[str, Any] = {"device": device, "preload": preload, "distributions": distributions}
+        if environment.provenance["backend"] == "local":
+            store = Store(cache_directory())
+            settings["bytecode"] = [str(store.path("")), str(store.bytecode)]
         arguments = [environment.visible(GUEST / "boot.py"), "serve", msgspec.json.encode(settings).decode()]
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in `close`)
         streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}

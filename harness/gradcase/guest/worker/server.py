@@ -14,7 +14,7 @@ import os
 import select
 import traceback
 
-from gradcase.guest.worker import isolation, provenance, task
+from gradcase.guest.worker import bytecode, isolation, provenance, task
 from gradcase.guest.worker.watchers import Watcher
 
 
@@ -27,6 +27,8 @@ def main(arguments: list[str]) -> None:
         os._exit(0)
     requests, replies = _take_standard_streams()
     settings = json.loads(arguments[1])
+    if "bytecode" in settings:
+        bytecode.share(*settings["bytecode"])
     try:
         hello = provenance.describe(settings["device"], settings["distributions"])
     except provenance.NoDevice as refusal:
