@@ -92,8 +92,9 @@ def test_the_page_follows_an_edit_to_a_case_and_survives_a_damaged_cache(sample)
     publish(sample)
     edited = page.read_bytes()
     assert b"edited after it was run" in edited
-    (kept,) = (cache_directory() / "sources").iterdir()
-    kept.write_bytes(kept.read_bytes()[:100])
+    source, *others = (cache_directory() / "sources").iterdir()
+    for kept in (source, *others):
+        kept.write_bytes(kept.read_bytes()[:-9])
     page.unlink()
     publish(sample)
     assert page.read_bytes() == edited

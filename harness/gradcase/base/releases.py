@@ -18,6 +18,7 @@ def numeric(version: str) -> tuple[int, ...]:
     return tuple(int(part or 0) for part in found.groups()) if found else (0, 0, 0)
 
 
+@functools.lru_cache(maxsize=None)
 def minor(version: str) -> str:
     return "{}.{}".format(*numeric(version))
 

@@ -22,7 +22,7 @@ class _Loader(importlib.machinery.SourceFileLoader):
 
 
 def _in_the_cache(path: str) -> str:
-    return os.path.join(_BYTECODE or "", os.path.relpath(path, _PACKAGE))
+    return os.path.join(_BYTECODE or "", os.path.relpath(path, _PACKAGE).replace(os.sep, "."))
 
 
 def _find_in_package(folder: str) -> importlib.machinery.FileFinder:

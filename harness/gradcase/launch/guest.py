@@ -9,9 +9,24 @@ import subprocess
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
+from gradcase.base import storage
 from gradcase.base.errors import SetupError
+from gradcase.base.package import GUEST
+from gradcase.base.workspace import cache_directory
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
+
+
+def bytecode_folder() -> Path:
+    """For the guest's own code, which takes about as long to compile as an old torch takes to import."""
+    return cache_directory() / "sources" / storage.digest(str(GUEST)) / "__pycache__"
+
+
+def bytecode_variables() -> dict[str, str]:
+    with contextlib.suppress(OSError):
+        bytecode_folder().mkdir(parents=True, exist_ok=True)
+        return {"GRADCASE_BYTECODE": str(bytecode_folder())}
+    return {}
 
 
 class Guest:

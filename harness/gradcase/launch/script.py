@@ -11,7 +11,7 @@ from gradcase.base.package import GUEST
 from gradcase.base.scratch import scratch_folder
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
-from gradcase.launch.guest import Guest
+from gradcase.launch.guest import Guest, bytecode_variables
 from gradcase.wire import journal
 from gradcase.wire.findings import Finding
 from gradcase.wire.orders import End
@@ -115,6 +115,7 @@ def traced_session(ending: Ending, on_host: Callable[[str], str]) -> Session:
 def variables_for(instrument: Instrument, environment: Environment, path: Path) -> dict[str, str]:
     """Those that start the instrument, with its journal at `path`."""
     settings = journal.settings(environment.visible(path), instrument.module, instrument.options)
+    settings.update(bytecode_variables() if environment.provenance["backend"] != "docker" else {})
     return {**instrument.variables, **settings, "PYTHONPATH": environment.visible(GUEST / "startup")}
 
 

@@ -12,14 +12,14 @@ from typing import Any, Dict, List, Optional, Sequence
 
 import msgspec
 
-from gradcase.base import releases, storage
+from gradcase.base import releases
 from gradcase.base.errors import SetupError
 from gradcase.base.package import GUEST
 from gradcase.base.workspace import cache_directory
 from gradcase.environments.local.store import Store
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
-from gradcase.launch.guest import Guest
+from gradcase.launch.guest import Guest, bytecode_variables
 from gradcase.launch.observations import Observation, Task
 
 # One thread each: cells are the unit of parallelism, and sums then come out the same every time.
@@ -37,7 +37,7 @@ _STANDARD = """
 """
 OUR_MODULES = [
     f"gradcase.guest.{name}"
-    for name in ("tracer.attachment", "tracer.engine", "worker.proof", "record.peaks")
+    for name in ("tracer.attachment", "tracer.self_test", "worker.proof", "record.peaks")
 ]
 _COMPILER = ("torch._functorch.aot_autograd", "torch._inductor.compile_fx")
 
@@ -47,7 +47,7 @@ def preloaded(torch: str, *, compiles: bool = False) -> list[str]:
     modules = ["torchvision", *_STANDARD.split(), *OUR_MODULES]
     if releases.numeric(torch) < (2,):
         return modules
-    return [*modules, "torch._dynamo", *(_COMPILER if compiles else ())]
+    return [*modules, "torch._dynamo", "torch.profiler._cupti_monitor", *(_COMPILER if compiles else ())]
 
 
 class Hello(msgspec.Struct):
@@ -83,7 +83,7 @@ class Worker:
         streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
         variables = {**_VARIABLES, **({"PYTHONPATH": search_path} if search_path else {})}
         if environment.provenance["backend"] == "local":
-            variables["GRADCASE_BYTECODE"] = str(cache_directory() / "sources" / storage.digest(str(GUEST)))
+            variables.update(bytecode_variables())
         self._guest = Guest(environment, overlay, arguments, device=device, variables=variables, **streams)
         process = self._guest.process
         assert process.stdin and process.stdout

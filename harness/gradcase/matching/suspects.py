@@ -7,6 +7,7 @@ from typing import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from gradcase.base.kept import kept
 from gradcase.base.places import Place
 from gradcase.cases.schema import Case
 from gradcase.matching import evidence
@@ -43,9 +44,14 @@ def _suspect(case: Case, failures: Sequence[Cell]) -> Suspect:
     }
     if (write := case.meta.full.write) and write.file:
         places.add(Place(write.file, write.line or 0, write.source))
-    signatures = {signature for level in case.levels.values() for signature in level.signatures}
     messages = {detail.message for detail in details if detail.message}
     tracebacks = {detail.traceback for detail in details if detail.traceback}
+    inputs = (case.digest, sorted(messages), sorted(tracebacks), sorted(map(repr, places)))
+    return kept(f"clues of {case.name}", inputs, Suspect, lambda: _read(case, messages, tracebacks, places))
+
+
+def _read(case: Case, messages: set[str], tracebacks: set[str], places: set[Place]) -> Suspect:
+    signatures = {signature for level in case.levels.values() for signature in level.signatures}
     read = set(map(tuple, readings(signatures, messages)))
     names = list(name_clues(case))
     clues = [*(clue for reading in read for clue in reading), *names, *code_clues(case, tracebacks, places)]

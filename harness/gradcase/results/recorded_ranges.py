@@ -102,7 +102,7 @@ class RecordedRanges:
             is_not_yet = first_run and version < first_run and library in case.packages
             if probe.state == "absent" and not is_not_yet:
                 probes[version] = Probe("unknown")
-        return Range(probes, _with_other_patches(sorted(probes)))
+        return Range(probes, _with_other_patches(tuple(sorted(probes))))
 
     @functools.cached_property
     def _verdicts(self) -> Mapping[str, Mapping[tuple[str, LevelName], Verdict]]:
@@ -129,7 +129,8 @@ class RecordedRanges:
 _STATES: Mapping[Verdict, State] = {"bug": "bug", "ok": "ok", "n/a": "absent"}
 
 
-def _with_other_patches(measured: list[Version]) -> list[Version]:
+@functools.lru_cache(maxsize=None)
+def _with_other_patches(measured: tuple[Version, ...]) -> list[Version]:
     """A column is one patch release of its series. These stand for the others, and for all older series."""
     others = (_version(f"{each.major}.{each.minor}.{patch}") for each in measured for patch in range(4))
     return sorted({Version("0.0.1"), *measured, *(each for each in others if each < measured[-1])})

@@ -34,8 +34,8 @@ class Surroundings(NamedTuple):
     """Each patched file, and where its new text is."""
     is_apart: bool
     is_offline: bool
-    environments: str
-    """The folder of the pinned releases."""
+    bytecode_homes: List[str]
+    """The folders of the cache in which bytecode is worth keeping."""
     shared: str
     """A folder that the host reads afterwards."""
 
@@ -83,16 +83,16 @@ def origin_of(error: BaseException) -> dict[str, Any]:
 
 
 def keep_bytecode(where: Surroundings) -> None:
-    """The host stores that of the pinned libraries, or each run would compile them again."""
+    """The host stores that of gradcase and of the pinned libraries, or each run would compile them again."""
     loader: Any = importlib.machinery.SourceFileLoader
     set_data = getattr(loader.set_data, "__wrapped__", loader.set_data)
 
     @functools.wraps(set_data)
     def set_data_aside(self: Any, path: str, data: bytes, **options: Any) -> None:
-        if tree.is_under(path, where.environments):
-            set_data(
-                self, os.path.join(where.shared, BYTECODE, os.path.relpath(path, where.environments)), data
-            )
+        for number, home in enumerate(where.bytecode_homes):
+            if tree.is_under(path, home):
+                aside = os.path.join(where.shared, BYTECODE, str(number))
+                set_data(self, os.path.join(aside, os.path.relpath(path, home)), data)
 
     loader.set_data = set_data_aside
 

@@ -14,6 +14,7 @@ import traceback
 from typing import Any, Callable, NamedTuple, NoReturn
 
 from gradcase.base.orphans import adopt_orphans, die_with_parent, kill_descendants
+from gradcase.wire.orders import SHARED_MEMORY
 
 OUTPUT_KEPT = 4000
 
@@ -84,8 +85,15 @@ def isolate(body: Callable[[int], None], timeout: float) -> Ending:
             return _watch(pid, channel, output, time.monotonic() + timeout)
         finally:
             kill_descendants(pid)
+            clear_after(pid)
             os.close(channel)
             os.close(output)
+
+
+def clear_after(pid: int) -> None:
+    """OpenMP makes a file for each fork, and removes it only at an orderly exit."""
+    with contextlib.suppress(OSError):
+        os.unlink(f"{SHARED_MEMORY}/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}")
 
 
 def _watch(pid: int, channel: int, output: int, deadline: float) -> Ending:

@@ -46,6 +46,7 @@ def main(arguments: list[str]) -> None:
     gc.freeze()  # or each child's first collection would copy every page
     isolation.send(replies, hello)
     _serve(requests, replies)
+    isolation.clear_after(os.getpid())
     os._exit(0)
 
 

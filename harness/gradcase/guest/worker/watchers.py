@@ -50,6 +50,7 @@ class Watcher:
         self.alive = False
         os.kill(self._pid, signal.SIGTERM)
         os.waitpid(self._pid, 0)
+        isolation.clear_after(self._pid)
         for descriptor in (self._requests, self.channel):
             isolation.private_descriptors.remove(descriptor)
             os.close(descriptor)

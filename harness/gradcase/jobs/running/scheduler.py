@@ -15,6 +15,8 @@ from gradcase.environments.protocol import Environment
 from gradcase.jobs.running.column import ColumnRun, Group
 
 Result = TypeVar("Result")
+# Two of the default releases unpack on one core each for a minute, and the others can run meanwhile.
+_STARTED_AHEAD = 3
 
 
 def run_columns(
@@ -52,7 +54,9 @@ def run_columns(
     finishing = []
     try:
         for _ in runs:
-            for upcoming in itertools.islice(waiting, (1 if one_at_a_time else 2) - len(starting)):
+            for upcoming in itertools.islice(
+                waiting, (1 if one_at_a_time else _STARTED_AHEAD) - len(starting)
+            ):
                 starting[_in_background(functools.partial(start, upcoming))] = upcoming
             # A column that is slow to install does not hold up the next.
             concurrent.futures.wait(starting, return_when=concurrent.futures.FIRST_COMPLETED)

@@ -16,7 +16,15 @@ from gradcase.launch.confinement.room import Booking, Room
 from gradcase.wire.orders import Guards
 
 # These lead to programs and libraries, which are not written.
-_LEFT_AS_THEY_ARE = ("PATH", "PREFIX", "VIRTUAL_ENV", "PYTHONHOME", "CUDA_HOME", "OLDPWD")
+_LEFT_AS_THEY_ARE = (
+    "PATH",
+    "PREFIX",
+    "VIRTUAL_ENV",
+    "PYTHONHOME",
+    "CUDA_HOME",
+    "OLDPWD",
+    "GRADCASE_BYTECODE",
+)
 
 
 class Copy(Room):

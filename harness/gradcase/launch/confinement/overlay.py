@@ -135,7 +135,7 @@ class Overlaid(Room):
 
     def _lay_sockets(self) -> None:
         """An overlay cuts a socket off from its server, and a bind does not."""
-        for path in _socket_files():
+        for path in set(_socket_files()):
             top = next((each for each in (path, *path.parents) if each in self._steps), None)
             is_cut_off = bool(top and self._steps[top] in ("overlaid", "rebuilt"))
             is_open = not self.booking.is_offline or str(path).startswith(USER_DIRECTORIES)
@@ -162,7 +162,7 @@ def _is_foreign(path: Path) -> bool:
 def _socket_files() -> Iterator[Path]:
     listed = (name for _, name in unix_sockets() if name.startswith("/"))
     found = (path for pattern in _SOCKET_FOLDERS for path in glob.glob(pattern))
-    for path in {Path(os.path.realpath(each)) for each in (*listed, *found)}:
+    for path in {*listed, *found}:
         with contextlib.suppress(OSError):
-            if path.is_socket():
-                yield path
+            if stat.S_ISSOCK(os.stat(path).st_mode):
+                yield Path(os.path.realpath(path))

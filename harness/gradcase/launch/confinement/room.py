@@ -18,6 +18,7 @@ from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment, Launch
 from gradcase.guest.warden.inside import BYTECODE, Surroundings
 from gradcase.launch.confinement.folders import Folders
+from gradcase.launch.guest import bytecode_folder
 from gradcase.launch.program import Program
 from gradcase.wire.orders import Guards, Limits, Orders
 
@@ -125,7 +126,7 @@ class Room:
             patched={seen(path): seen(path) for path in self._patched},
             is_apart=self.booking.is_apart,
             is_offline=self.booking.is_offline,
-            environments=str(_environments()),
+            bytecode_homes=list(map(str, _bytecode_homes())),
             shared=seen(self.shared),
         )
 
@@ -134,7 +135,7 @@ class Room:
         return text
 
     def close(self) -> None:
-        if self.provenance["backend"] == "local":
+        if self.provenance["backend"] != "docker":
             self._store_bytecode()
         remove_tree(self.booking.root)
 
@@ -202,12 +203,14 @@ class Room:
         return found
 
     def _store_bytecode(self) -> None:
-        for made in (self.shared / BYTECODE).rglob("*.pyc"):
-            path = _environments() / made.relative_to(self.shared / BYTECODE)
-            with contextlib.suppress(OSError):
-                if path.parent.parent.is_dir():
-                    storage.write_whole(path, made.read_bytes())
+        for number, home in enumerate(_bytecode_homes()):
+            aside = self.shared / BYTECODE / str(number)
+            for made in aside.rglob("*.pyc"):
+                path = home / made.relative_to(aside)
+                with contextlib.suppress(OSError):
+                    if path.parent.parent.is_dir():
+                        storage.write_whole(path, made.read_bytes())
 
 
-def _environments() -> Path:
-    return cache_directory() / "envs"
+def _bytecode_homes() -> list[Path]:
+    return [cache_directory() / "envs", bytecode_folder()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Iterator
 
 import msgspec
@@ -17,7 +18,7 @@ from gradcase.reports import cost
 from gradcase.reports.changes import changes_by_release, flips
 from gradcase.reports.page.library_data import library_data
 from gradcase.reports.page.pool import Pool
-from gradcase.reports.page.source_views import SourceView, source_views
+from gradcase.reports.page.source_views import SourceView, source_view
 from gradcase.reports.wording import (
     DEVICE_NAMES,
     KIND_MEANINGS,
@@ -60,9 +61,7 @@ def page_data(matrix: Matrix, ranges: RecordedRanges) -> dict[str, Any]:
         "proofs": PROOFS,
         "signs": SIGNS,
         "unanswered": UNANSWERED,
-        "cases": [
-            _case(matrix, case, view, pool) for case, view in zip(matrix.cases, source_views(matrix.cases))
-        ],
+        "cases": [_case(matrix, case, source_view(case), pool) for case in matrix.cases],
         "pool": pool.values,
         "changes": {device: list(_changes(matrix, device)) for device in DEVICE_NAMES},
         "ranking": {
@@ -149,7 +148,10 @@ def _cell(matrix: Matrix, case: Case, entry: Entry, pool: Pool) -> tuple[int, in
         "declared": cell.expected if cell.was_run and not cell.as_declared else None,
         "reason": cell.reason,
         "lines": pool.add(cell.lines),
-        "details": {side: pool.add(_detail(detail, pool)) for side, detail in cell.details.items()},
+        "details": {
+            side: pool.add_made(detail, functools.partial(_detail, detail, pool))
+            for side, detail in cell.details.items()
+        },
     }
     return pool.add(outcome), pool.add(entry.provenance), matrix.rerun_command(case, entry)
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterator, NamedTuple, Optional, Sequence
 
 from packaging.version import Version
 
+from gradcase.base.kept import kept
 from gradcase.cases.schema import Case
 from gradcase.cases.scripts import normalised
 from gradcase.reports.page.pool import Pool
@@ -35,24 +36,62 @@ def library_data(cases: Sequence[Case], ranges: RecordedRanges, pool: Pool) -> d
     }
 
 
+class _History(NamedTuple):
+    first: Optional[str]
+    may_be_older: bool
+    mended: list[str]
+    cells: list[tuple[str, str, bool, str]]
+
+
+class _View(NamedTuple):
+    """All that the page says of one range."""
+
+    versions: list[str]
+    distinct_answers: list[Any]
+    answers: list[int]
+    """For what precedes all versions, and then for each version and for the gap after it."""
+    history: _History
+
+
 def _case(case: Case, ranges: RecordedRanges, pool: Pool) -> dict[str, Any]:
     found = {package: ranges.of(case, package) for package in case.packages}
+    views = {package: each and _view(f"{package} for {case.name}", each) for package, each in found.items()}
     on_torch = ranges.on_torch(case) if set(case.packages) - set(COME_WITH_A_COLUMN) else None
     showing = on_torch and on_torch.only_shows_on()
     return {
-        "tables": {package: each and _table(each, pool) for package, each in found.items()},
+        "tables": {package: each and _table(each, pool) for package, each in views.items()},
         "withoutRange": ranges.why_none(case),
-        "histories": {name: _history(each, pool) for name, each in found.items() if each and name != "torch"},
-        "onTorch": {"showing": showing, **_table(on_torch, pool)} if on_torch and showing else None,
+        "histories": {
+            name: _pooled(each.history, pool) for name, each in views.items() if each and name != "torch"
+        },
+        "onTorch": {"showing": showing, **_table(_view(f"torch under {case.name}", on_torch), pool)}
+        if on_torch and showing
+        else None,
         "patch": current_patch(ranges.results, case),
     }
 
 
-def _table(found: Range, pool: Pool) -> dict[str, Any]:
-    """An answer for what precedes all versions, and then for each version and for the gap after it."""
-    versions, answers = _answers(tuple(found.probes.items()), tuple(found.releases), found.yanked)
-    numbers = {answer: pool.add(answer) for answer in dict.fromkeys(answers)}
-    return {"versions": pool.add(versions), "answers": pool.add([numbers[answer] for answer in answers])}
+def _table(view: _View, pool: Pool) -> dict[str, Any]:
+    numbers = list(map(pool.add, view.distinct_answers))
+    return {
+        "versions": pool.add(view.versions),
+        "answers": pool.add([numbers[each] for each in view.answers]),
+    }
+
+
+def _pooled(history: _History, pool: Pool) -> dict[str, Any]:
+    first, may_be_older, mended, cells = history
+    return {"first": first, "mayBeOlder": may_be_older, "mended": mended, "cells": list(map(pool.add, cells))}
+
+
+def _view(name: str, found: Range) -> _View:
+    def make() -> _View:
+        versions, answers = _answers(tuple(found.probes.items()), tuple(found.releases), found.yanked)
+        numbers = {answer: number for number, answer in enumerate(dict.fromkeys(answers))}
+        return _View(versions, list(numbers), [numbers[answer] for answer in answers], _history(found))
+
+    versions = [list(map(str, each)) for each in (found.probes, found.releases, sorted(found.yanked))]
+    return kept(f"range of {name}", (versions, list(found.probes.values())), _View, make)
 
 
 @functools.lru_cache(maxsize=None)  # most of torch's own cases have one and the same range
@@ -74,15 +113,12 @@ def _just_after(version: Version) -> Version:
     return Version(f"{version.public}+z")
 
 
-def _history(found: Range, pool: Pool) -> dict[str, Any]:
+def _history(found: Range) -> _History:
     first = next((version for version, probe in found.probes.items() if probe.state == "bug"), None)
     older = [version for version in found.releases if first and version < first]
-    return {
-        "first": first and str(first),
-        "mayBeOlder": bool(older) and found.state_at(older[-1]) == "unknown",
-        "mended": [str(each) for each in _mendings(found, first)],
-        "cells": [pool.add(cell) for cell in _cells(found)],
-    }
+    may_be_older = bool(older) and found.state_at(older[-1]) == "unknown"
+    mended = list(map(str, _mendings(found, first)))
+    return _History(str(first) if first else None, may_be_older, mended, list(_cells(found)))
 
 
 def _mendings(found: Range, bug: Version | None) -> Iterator[Version]:
