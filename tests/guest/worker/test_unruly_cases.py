@@ -1,6 +1,7 @@
 """Cases that misbehave get a true verdict, and leave nothing behind."""
 
 import uuid
+from pathlib import Path
 
 import psutil
 import pytest
@@ -96,3 +97,11 @@ def test_a_case_that_needs_to_come_first_and_does_not_say_so_gets_its_verdict(tm
     tail = "assert 'einops' not in sys.modules\nimport einops"
     case = write_case(tmp_path, "case", level='pypi = ["einops==0.4.1"]', tail=tail)
     assert gradcase("run", case, "--torch", "1.10").returncode == 0
+
+
+def test_openmp_leaves_no_file_for_a_case(tmp_path):
+    note = f"open({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid()))\ntorch.ones(99, 99).mm(torch.ones(99, 99))"
+    is_there = "assert os.path.exists(f'/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}')"
+    case = write_case(tmp_path, "case", fix=f"{note}\n{is_there}\ny = y + x")
+    assert gradcase("run", case, "--torch", "2.13").returncode == 0
+    assert not list(Path("/dev/shm").glob(f"__KMP_REGISTERED_LIB_{(tmp_path / 'pid').read_text()}_*"))

@@ -43,6 +43,12 @@ class RecentWrite(NamedTuple):
 class RecentWrites:
     def __init__(self) -> None:
         self.writes: collections.deque[RecentWrite] = collections.deque(maxlen=_WRITES_KEPT)
+        self._has_missed_some = False
+
+    def give_up(self) -> None:
+        """Once a write may have gone unseen, one that merely looks like it could get the blame."""
+        self._has_missed_some = True
+        self.writes.clear()
 
     def recording(self, original: Callable[..., Any], name: str) -> Callable[..., Any]:
         def write(tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -63,7 +69,7 @@ class RecentWrites:
         """Record those of the targets that have been written since they were taken."""
         with memory.unobserved():
             for tensor, target in targets:
-                if version(tensor) != target.version:
+                if version(tensor) != target.version and not self._has_missed_some:
                     stack = capture(frame, line, whole=True) if target.is_shared else None
                     self.writes.append(RecentWrite(target, version(tensor), stack, method))
 

@@ -19,7 +19,7 @@ from gradcase.guest.observe.recent_writes import RecentWrites, RecordingLineTrac
 from gradcase.guest.observe.saving import Saving
 from gradcase.guest.observe.stream import Stream
 from gradcase.guest.observe.watchlist import Watched, Watchlist
-from gradcase.guest.torch_api import compiled_graphs, compiling, hook_stack, memory, modules, python
+from gradcase.guest.torch_api import compiled_graphs, compiling, hook_stack, memory, modules, python, scripted
 from gradcase.guest.torch_api.engine import around_custom_backward
 from gradcase.guest.torch_api.patches import Patches
 from gradcase.wire.session import Session, Sessions
@@ -90,6 +90,8 @@ class Engine:
         forget_places()
         statements.forget()
         self._methods.install(self._patches, self._recent.recording if self._recent else None)
+        if self._recent:
+            scripted.follow_writers(self._patches, self._recent.give_up)
         self._origins.follow_hooks(self._patches)
         self._origins.follow_modules(self._patches)
         self._passes.install(self._patches)

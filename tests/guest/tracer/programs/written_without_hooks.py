@@ -100,3 +100,35 @@ def two_suspects():
     scale += 1
     other += 1
     used.sum().backward()
+
+
+def _beside_a_twin(scripted):
+    x = _leaf()
+    unused = x.sigmoid()
+    unused += 1
+    scripted(x).backward()
+
+
+def _spoil(x):
+    y = x.sigmoid()
+    if y.numel() > 1:
+        y.add_(1)
+    return y.sum()
+
+
+def write_in_a_scripted_function():
+    _beside_a_twin(torch.jit.script(_spoil))
+
+
+def write_in_a_scripted_module():
+    class Spoils(nn.Module):
+        def forward(self, x):
+            return _spoil(x)
+
+    _beside_a_twin(torch.jit.script(Spoils()))
+
+
+def write_after_a_script_that_writes_nothing():
+    y = torch.jit.script(nn.Linear(4, 4))(_leaf()).sigmoid()
+    y += 1  # written: saved-output, y = y + 1
+    y.sum().backward()
