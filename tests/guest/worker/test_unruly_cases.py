@@ -100,7 +100,7 @@ def test_a_case_that_needs_to_come_first_and_does_not_say_so_gets_its_verdict(tm
 
 
 def test_openmp_leaves_no_file_for_a_case(tmp_path):
-    note = f"open({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid()))\ntorch.ones(99, 99).mm(torch.ones(99, 99))"
+    note = f"open({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid()))\nx.detach().dot(x.detach())"
     is_there = "assert os.path.exists(f'/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}')"
     case = write_case(tmp_path, "case", fix=f"{note}\n{is_there}\ny = y + x")
     assert gradcase("run", case, "--torch", "2.13").returncode == 0
