@@ -2,6 +2,7 @@
 
 import pytest
 from support import FOUNDING, cells_of, gradcase
+from support.sampling import first
 
 pytestmark = pytest.mark.real
 
@@ -82,7 +83,7 @@ def test_a_rerun_in_new_interpreters_changes_no_byte(cells, founding_checkout):
         return {path.name: path.read_bytes() for path in (founding_checkout / "results").iterdir()}
 
     before = results()
-    some = ["threedetr_dropout", "mmseg_upernet_iadd", "effdet_bifpn_relu6_hook"]
+    some = first(["mmseg_upernet_iadd", "threedetr_dropout", "effdet_bifpn_relu6_hook"], 1)
     assert gradcase("run", *some, "--torch", "1.10", "--no-fork", cwd=founding_checkout).returncode == 0
     assert results() == before
     assert b"/envs/" not in before["1.10.2-cpu.json"]

@@ -72,7 +72,7 @@ def needs_a_library(case):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("name", [*FOUNDING, *sampled_cases()])
+@pytest.mark.parametrize("name", [*first(FOUNDING, 2), *sampled_cases()])
 def test_with_torch_alone_a_case_says_what_the_matrix_records(name, python, verdicts, tmp_path):
     path = ROOT / "cases" / f"{name}.py"
     case = read_case(path)

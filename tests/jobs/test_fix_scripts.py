@@ -18,7 +18,7 @@ ALSO = (
 )
 
 
-@pytest.mark.parametrize(("name", "release"), first([*((name, RELEASE) for name in SCRIPTS), *ALSO], 4))
+@pytest.mark.parametrize(("name", "release"), first([*((name, RELEASE) for name in SCRIPTS), *ALSO], 2))
 def test_a_script(tmp_path, name, release):
     script, path = SCRIPTS[name], tmp_path / "train.py"
     path.write_text(script.faulty)

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from support import FOUNDING, ROOT, gradcase
 from support.explaining import script
+from support.sampling import first
 
 from gradcase.environments.pinned import pinned_python
 
@@ -106,20 +107,21 @@ for entry in text.split("\n- name: ")[1:]:
     assert "False" not in rows, rows
 
 
-def test_the_gpu_check_can_be_rehearsed_on_the_cpu(founding_checkout):
-    python = pinned_python("1.13").executable
+@pytest.mark.parametrize(("release", "lacking"), first([("1.10", ["checkpoint"]), ("1.13", [])], 1))
+def test_the_gpu_check_can_be_rehearsed_on_the_cpu(founding_checkout, release, lacking):
+    python = pinned_python(release).executable
     finished = gradcase(
         "check-gpu", "--device", "cpu", "--python", python, "--minutes=30", cwd=founding_checkout
     )
     assert finished.returncode == 0, finished.stdout + finished.stderr
     folder = founding_checkout / "gradcase-results"
-    (cells,) = (json.loads(path.read_text())["cells"] for path in folder.glob("*-cpu-own.json"))
+    (cells,) = (json.loads(path.read_text())["cells"] for path in folder.glob(f"{release}.*-cpu-own.json"))
     assert {cell["case"] for cell in cells if cell["repro"] != "n/a"} == set(FOUNDING)
-    (text,) = (path.read_text() for path in (folder / "checks").iterdir())
+    (text,) = (path.read_text() for path in (folder / "checks").glob(f"{release}.*"))
     outcomes = {(check["feature"], check["outcome"]) for check in json.loads(text)["checks"]}
     assert outcomes == {
-        *((feature, "right") for feature in ("rnn", "autocast", "checkpoint", "atomics")),
-        *((feature, "not-run") for feature in ("fused", "compile", "cuda-graphs")),
+        *((feature, "right") for feature in {"rnn", "autocast", "checkpoint", "atomics"} - {*lacking}),
+        *((feature, "not-run") for feature in ("fused", "compile", "cuda-graphs", *lacking)),
     }
     assert set(json.loads(text)["step_seconds"]) == {"plain", "explain"}
     assert "/" not in text

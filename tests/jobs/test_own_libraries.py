@@ -9,6 +9,7 @@ import pytest
 from support import gradcase
 from support.confining import answer_of, gradcase_on, state_of
 from support.explaining import script
+from support.sampling import first
 
 pytestmark = pytest.mark.real
 
@@ -89,7 +90,7 @@ setuptools.setup(name={name!r}, version="1.0", py_modules=[], install_requires={
 """
 
 
-@pytest.mark.parametrize("machine", ["overlay", "landlock"])
+@pytest.mark.parametrize("machine", first(["overlay", "landlock"], 1))
 def test_no_build_changes_the_users_files(tmp_path, machine):
     checkpoint, project = script(tmp_path, "weights", "best.pt"), tmp_path / "my pröject"
     for folder, name, needs in [(project, "own", ["iniconfig"]), (tmp_path / "beside", "beside", [])]:

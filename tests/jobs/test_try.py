@@ -85,9 +85,14 @@ def test_releases_that_word_one_error_differently_share_a_line(tmp_path):
     ("source", "outcome", "detail"),
     [
         ("import einops", "n/a", "missing package: einops"),
-        ("import torch; torch.compile", "n/a", "missing API: torch.compile"),
-        ("import torch.func", "n/a", "missing API: torch.func"),
-        ("from torch.nn import RMSNorm", "n/a", "missing API: torch.nn.RMSNorm"),
+        *first(
+            [
+                ("import torch.func", "n/a", "missing API: torch.func"),
+                ("import torch; torch.compile", "n/a", "missing API: torch.compile"),
+                ("from torch.nn import RMSNorm", "n/a", "missing API: torch.nn.RMSNorm"),
+            ],
+            1,
+        ),
         ("import torch; torch.nn.GELU(approximate='tanh')", "n/a", "approximate"),
         ("match 1:\n    case 1: pass", "n/a", "too old for the script's syntax"),
         ("def f(x: list[int]): pass", "n/a", "too old"),

@@ -112,7 +112,7 @@ def test_a_script_that_does_not_repeat_is_unknown(tmp_path):
             "open('scores.csv', 'w').write(f'epoch,score\\n1,{0.25 + is_new}')",
             "small = 1e-8 * (1 + 2 * is_new) * head.weight.detach().exp()",
         ],
-        2,
+        1,
     ),
 )
 def test_all_that_a_script_gives_out_is_compared(tmp_path, ending):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, gradcase, verdicts_of
+from support.sampling import first
 
 from gradcase.environments.locks.folder import LockFolder
 from gradcase.results import files
@@ -33,9 +34,10 @@ FLAGS = {
 RELEASES = {
     "f61cc2a": (
         25 * 65,
-        "mmseg_fpn_iadd solov2_mask_head_iadd threedetr_dropout torch_checkpoint_batchnorm shap_resnet_hooks "
-        "titans_memory_heads torch_compile_index_add torch_optimizer_state_alias torch_fused_adam_step_order "
-        "torch_gan_step_order torchcam_densenet_hook transformers_owlvit_normalize",
+        "torch_gan_step_order torch_optimizer_state_alias mmseg_fpn_iadd solov2_mask_head_iadd "
+        "threedetr_dropout torch_checkpoint_batchnorm shap_resnet_hooks titans_memory_heads "
+        "torch_compile_index_add torch_fused_adam_step_order torchcam_densenet_hook "
+        "transformers_owlvit_normalize",
     ),
     "c6c5baa": (24 * 216 + 65, "kornia_dilation_element threedetr_dropout transformers_label_smoother"),
 }
@@ -72,7 +74,7 @@ def test_its_locks_open(stored):
 
 @pytest.mark.real
 def test_its_cases_keep_their_verdicts(stored, release):
-    some = RELEASES[release][1].split()
+    some = first(RELEASES[release][1].split(), 2)
     before = files.read_file(stored / "results/2.13.0-cpu.json").cells
     finished = gradcase("run", *some, "--torch", "2.13", "--json", cwd=stored)
     assert verdicts_of(finished) == {

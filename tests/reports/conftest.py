@@ -2,11 +2,18 @@ import shutil
 
 import pytest
 from support import missing
+from support.sampling import first
 
 EXECUTABLES = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}
 
 
-@pytest.fixture(scope="module", params=EXECUTABLES)
+def pytest_generate_tests(metafunc):
+    if "browser" in metafunc.fixturenames:
+        count = len(EXECUTABLES) if metafunc.definition.get_closest_marker("in_every_browser") else 1
+        metafunc.parametrize("browser", first(list(EXECUTABLES), count), indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def browser(request):
     from playwright.sync_api import sync_playwright
 

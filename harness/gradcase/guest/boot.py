@@ -7,7 +7,8 @@ import sys
 from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_BYTECODE = os.environ.get("GRADCASE_BYTECODE")
+# A warden is isolated. It runs in the host's Python, which has compiled its modules already.
+_BYTECODE = None if sys.flags.isolated else os.environ.get("GRADCASE_BYTECODE")
 
 
 class _Loader(importlib.machinery.SourceFileLoader):

@@ -16,7 +16,6 @@ from gradcase.base import releases
 from gradcase.base.errors import SetupError
 from gradcase.base.package import GUEST
 from gradcase.base.workspace import cache_directory
-from gradcase.environments.local.store import Store
 from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment
 from gradcase.launch.guest import Guest, bytecode_variables
@@ -76,6 +75,8 @@ class Worker:
         """Returns once torch is imported. `distributions` are those whose versions `hello` is to hold."""
         settings: dict[str, Any] = {"device": device, "preload": preload, "distributions": distributions}
         if environment.provenance["backend"] == "local":
+            from gradcase.environments.local.store import Store  # pytest's old Pythons lack its libraries
+
             store = Store(cache_directory())
             settings["bytecode"] = [str(store.path("")), str(store.bytecode)]
         arguments = [environment.visible(GUEST / "boot.py"), "serve", msgspec.json.encode(settings).decode()]

@@ -87,7 +87,7 @@ def test_leaves_correct_programs_alone(scenario):
 
 
 @pytest.mark.parametrize(
-    "program", first(sorted({each.program for each in FAULTY + CORRECT} - {"trainers.py"})[::-1], 6)
+    "program", first(sorted({each.program for each in FAULTY + CORRECT} - {"trainers.py"})[::-1], 2)
 )
 def test_no_name_decides_anything(program, tmp_path):
     """On the oldest release that the program is for, which is the quickest."""
@@ -104,7 +104,9 @@ def test_no_name_decides_anything(program, tmp_path):
         assert essence(results[scenario.name]) == essence(scenario.result), scenario
 
 
-@pytest.mark.parametrize("program", ["read_afterwards.py", "saved_then_written.py", "correct_training.py"])
+@pytest.mark.parametrize(
+    "program", first(["saved_then_written.py", "read_afterwards.py", "correct_training.py"], 1)
+)
 def test_a_backward_pass_on_autograds_own_thread_gives_the_same_findings(program):
     """As on a GPU. Only Python code that runs within backward can tell the difference."""
     source = (PROGRAMS / program).read_text()

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 FEATURE, DEVICE, FORM = sys.argv[1:]
 IS_TIMED = FEATURE == "cost"
-WIDTH, DEPTH, BATCH = (64, 8, 64 if DEVICE == "cuda" else 8) if IS_TIMED else (8, 1, 4)
+WIDTH, DEPTH, BATCH = (64, 8, 64 if DEVICE == "cuda" else 2) if IS_TIMED else (8, 1, 4)
 
 torch.manual_seed(0)
 blocks = [(nn.Conv2d(WIDTH, WIDTH, 3, padding=1), nn.BatchNorm2d(WIDTH), nn.SiLU()) for _ in range(DEPTH)]
