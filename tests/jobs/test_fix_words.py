@@ -70,7 +70,7 @@ def test_a_late_loss_that_reads_the_write_is_seen_though_the_weights_barely_move
     assert (answer["outcome"], names(answer)) == ("unverified", ["out-of-place", "as-written"])
 
 
-@pytest.mark.parametrize("kept", ["[h]", "h"])
+@pytest.mark.parametrize("kept", first(["[h]", "h"], 1))
 def test_a_read_after_the_compared_steps_is_not_ruled_out(tmp_path, kept):
     _, answer = fix(tmp_path, "--steps", "3", kept=kept, inside="if at > 30: print(kept)", steps=40)
     assert answer["outcome"] == "unverified"

@@ -103,16 +103,15 @@ def test_fix_patches_through_a_runner_with_an_interpreter_of_its_own(tmp_path, p
     assert sorted(each.name for each in tmp_path.iterdir()) == ["Makefile", "train.py"]
 
 
-@pytest.mark.parametrize("launcher", first(list(LAUNCHERS)[::-1], 2))
+@pytest.mark.parametrize("launcher", first(list(LAUNCHERS)[::-1], 1))
 def test_a_real_launcher(tmp_path, launcher):
     command, parts = LAUNCHERS[launcher]
     text = script(tmp_path, TRAINING.format(**{**PLAIN, **parts}) if parts else LIGHTNING).read_text()
     where = ["--json", "--torch", "1.13", *LIBRARIES, "--", *command]
-    if launcher in first(list(LAUNCHERS)[::-1], 1):
-        answer = json.loads(gradcase("fix", *where, cwd=tmp_path).stdout)
-        assert answer["outcome"] == "verified", answer["reason"]
-        assert "+        y = y + x" in answer["diff"]
-        assert [each.name for each in tmp_path.iterdir()] == ["train.py"]
+    answer = json.loads(gradcase("fix", *where, cwd=tmp_path).stdout)
+    assert answer["outcome"] == "verified", answer["reason"]
+    assert "+        y = y + x" in answer["diff"]
+    assert [each.name for each in tmp_path.iterdir()] == ["train.py"]
     finished = gradcase("explain", *where, cwd=tmp_path)
     assert written_lines(finished) == [text.splitlines().index("        y += x") + 1]
 

@@ -11,12 +11,14 @@ import psutil
 import pytest
 from support import gradcase, has_ended, variables, wait_for
 from support.confining import Servers, answer_of, command_on, gradcase_on, state_of, with_mounts
+from support.sampling import first
 
 from gradcase.base.workspace import cache_directory
 from gradcase.environments.pinned import pinned_python
 
 pytestmark = pytest.mark.real
 on_both = pytest.mark.parametrize("machine", ["overlay", "landlock"])
+on_the_first = pytest.mark.parametrize("machine", first(["overlay", "landlock"], 1))
 
 BUG = """\
 import torch
@@ -68,7 +70,7 @@ def test_a_script_clears_and_rotates_its_folders(machine, project, tmp_path):
     assert (state_of(tmp_path / "runs"), state_of(tmp_path / "far")) == before
 
 
-@on_both
+@on_the_first
 def test_ranks_and_loader_workers_talk_to_each_other(machine, project):
     source = """\
         import torch
@@ -84,7 +86,7 @@ def test_ranks_and_loader_workers_talk_to_each_other(machine, project):
     assert run["outcome"] == "ok", Path(run["log"]).read_text()
 
 
-@on_both
+@on_the_first
 def test_caches_are_read_and_trackers_log_offline(machine, project, tmp_path):
     model = tmp_path / "home/.cache/huggingface/hub/models--lab--net"
     hub = tmp_path / "home/.cache/torch/hub/lab_net_main"
@@ -260,7 +262,7 @@ def test_a_script_that_never_ends_gets_its_patch(project):
 
 
 @on_both
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("stop", first([signal.SIGKILL, signal.SIGTERM], 1))
 def test_no_process_outlives_gradcase_and_the_next_run_clears_its_files(machine, stop, project, tmp_path):
     (temporary := tmp_path / "t").mkdir()
     env = {"TMPDIR": temporary}

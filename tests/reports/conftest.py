@@ -9,8 +9,10 @@ EXECUTABLES = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefo
 
 def pytest_generate_tests(metafunc):
     if "browser" in metafunc.fixturenames:
-        count = len(EXECUTABLES) if metafunc.definition.get_closest_marker("in_every_browser") else 1
-        metafunc.parametrize("browser", first(list(EXECUTABLES), count), indirect=True, scope="module")
+        named = metafunc.definition.get_closest_marker("browsers")
+        metafunc.parametrize(
+            "browser", named.args if named else first(list(EXECUTABLES), 1), indirect=True, scope="module"
+        )
 
 
 @pytest.fixture(scope="module")

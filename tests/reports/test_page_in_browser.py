@@ -125,7 +125,7 @@ def test_a_cell_shows_its_traceback_lines_versions_proof_and_command(visit):
     assert page.input_value("#error") == "gradcase run padding_rows --torch 1.9.1 --force"
 
 
-@pytest.mark.in_every_browser
+@pytest.mark.browsers("chromium", "firefox")
 def test_back_closes_the_panel(visit):
     page = visit()
     page.get_by_role("link", name="A quiet alias").click()
@@ -134,7 +134,7 @@ def test_back_closes_the_panel(visit):
     page.locator("#panel").wait_for(state="hidden")
 
 
-@pytest.mark.in_every_browser
+@pytest.mark.browsers("chromium", "firefox")
 def test_the_keyboard_reaches_opens_and_leaves_a_cell(visit):
     page = visit("#mechanism=saved-output")
     page.get_by_text("How to read a cell").focus()
@@ -151,7 +151,7 @@ def test_the_keyboard_reaches_opens_and_leaves_a_cell(visit):
     assert focused(page) == "CSV"
 
 
-@pytest.mark.in_every_browser
+@pytest.mark.browsers("chromium", "firefox")
 def test_a_title_and_an_error_stay_text_in_the_page(visit):
     page = visit("#case=hostile_text")
     assert page.inner_text("#panel-title") == HOSTILE
@@ -188,7 +188,7 @@ def test_the_releases_stay_in_sight_and_the_page_fits_the_screen(visit, width, h
 
 
 @pytest.mark.parametrize("width", [380, 1400])
-@pytest.mark.in_every_browser
+@pytest.mark.browsers("chromium", "firefox")
 def test_a_long_list_can_be_searched_and_a_reload_keeps_the_place(visit, sample, width):
     case = sample.add("a_case", full="")
     cases = [replace(case, name=f"case_{number}") for number in range(70)]
@@ -213,7 +213,7 @@ def test_a_long_list_can_be_searched_and_a_reload_keeps_the_place(visit, sample,
     assert cells(page, "case_45").count() == 4
 
 
-@pytest.mark.parametrize("browser", ["chromium"], indirect=True)  # Playwright cannot darken Firefox
+@pytest.mark.browsers("chromium")  # Playwright cannot darken Firefox
 def test_dark_mode_follows_the_system(visit):
     colour = "getComputedStyle(document.body).backgroundColor"
     page = visit()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import errno
 import gc
 import importlib
@@ -39,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for a terminal that lacks a character
     gc.set_threshold(100_000)  # reading results makes many objects, and little garbage
+    atexit.register(gc.freeze)  # or Python would search them all for it as it ends
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return _dispatch(words)

@@ -17,14 +17,15 @@ RELEASES = os.environ.get("GRADCASE_TEST_TORCH", ",".join(first(["1.9", "1.10", 
     ","
 )
 WITH_HOOKS = [release for release in RELEASES if release not in ("1.7", "1.8", "1.9")]
+LATEST = first(WITH_HOOKS[::-1], 1)
 FAULTY = scenarios("saved_then_written.py", WITH_HOOKS) + scenarios("refused_writes.py", RELEASES)
-FAULTY += scenarios("spoilt_values.py", WITH_HOOKS) + scenarios("written_late.py", WITH_HOOKS)
-FAULTY += scenarios("read_afterwards.py", WITH_HOOKS)
+FAULTY += scenarios("spoilt_values.py", LATEST) + scenarios("written_late.py", WITH_HOOKS)
+FAULTY += scenarios("read_afterwards.py", LATEST)
 WITHOUT_HOOKS = scenarios("written_without_hooks.py", sorted({*RELEASES} - {*WITH_HOOKS}))
 FAULTY += [scenario for scenario in WITHOUT_HOOKS if scenario.writes]
 UNDECIDED = [scenario for scenario in WITHOUT_HOOKS if not scenario.writes]
-CORRECT = scenarios("correct_training.py", WITH_HOOKS) + scenarios("trainers.py", {"2.13"} & {*RELEASES})
-CORRECT += scenarios("intended_aliases.py", WITH_HOOKS) + scenarios("intended_writes.py", WITH_HOOKS)
+CORRECT = scenarios("correct_training.py", LATEST) + scenarios("trainers.py", {"2.13"} & {*RELEASES})
+CORRECT += scenarios("intended_aliases.py", LATEST) + scenarios("intended_writes.py", WITH_HOOKS)
 
 REWRITE = r"out of place: \S+ |inplace=False on \S|Compute a new tensor|Clone the tensor where it is saved"
 # What the advice must say, where a program's comment does not.

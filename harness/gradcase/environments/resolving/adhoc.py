@@ -18,7 +18,6 @@ from gradcase.environments.local import registries
 from gradcase.environments.local.store import Store
 from gradcase.environments.locks.schema import ColumnLock, Overlay
 from gradcase.environments.resolving import solvers
-from gradcase.environments.resolving.overlays import preferences
 from gradcase.environments.resolving.requirement_files import RequirementFiles, leading_name
 
 _CUDA_LIBRARY = re.compile(r"nvidia-(cu|nccl|nv(jit|tx|shmem))|cuda-")
@@ -80,7 +79,7 @@ def _solve(
             [*wanted, *files.editables, *added],
             column.python,
             store,
-            preferred=preferences(column),
+            preferred=solvers.preferences(column),
             builder=builder,
             files=files.arguments,
             as_pip=True,

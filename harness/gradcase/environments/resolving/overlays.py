@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from pathlib import Path
 from typing import Any, Sequence
 
 import msgspec
 from packaging.requirements import Requirement
-from packaging.version import InvalidVersion, Version
 
 from gradcase.base import storage
 from gradcase.cases import scripts
@@ -22,7 +20,7 @@ from gradcase.environments.locks.schema import (
     Overlay,
     PypiPackage,
 )
-from gradcase.environments.resolving import solvers
+from gradcase.environments.resolving import conda_solver, solvers
 
 _FIXED_BY_COLUMN = ("python", "pytorch", "libtorch", "torchvision", "numpy")
 _OLDEST_WHEELS = 6  # Python 3.6
@@ -67,7 +65,7 @@ class OverlaySolver:
 
     def _any_build(self, pin: str) -> CondaPackage:
         if pin not in self._builds:
-            self._builds[pin] = solvers.newest_build(pin, self._store)
+            self._builds[pin] = conda_solver.newest_build(pin, self._store)
         return self._builds[pin]
 
     def _any_wheel(self, pin: str, python: str) -> list[PypiPackage]:
@@ -93,8 +91,8 @@ class OverlaySolver:
     def _solve_conda(self, requirements: Requirements, column: ColumnLock) -> tuple[CondaPackage, ...]:
         if column.pypi:
             raise solvers.Unsolvable("conda-forge packages cannot go on top of the official wheels")
-        fixed = [solvers.exact(package) for package in column.conda if package.name in _FIXED_BY_COLUMN]
-        solved = solvers.solve_conda(
+        fixed = [conda_solver.exact(package) for package in column.conda if package.name in _FIXED_BY_COLUMN]
+        solved = conda_solver.solve_conda(
             [*column.request, *fixed, *requirements.conda],
             self._store,
             cuda=column.device == "cuda",
@@ -113,7 +111,7 @@ class OverlaySolver:
             column.python,
             without=without,
             source=[scripts.normalised(name) for name in requirements.source],
-            preferred=preferences(column),
+            preferred=solvers.preferences(column),
             builder=builder,
         )
         return tuple(p for p in solved if column.distributions.get(p.name) != p.version)
@@ -141,14 +139,3 @@ class OverlaySolver:
         if isinstance(answer, solvers.Unsolvable):
             raise answer
         return answer
-
-
-def preferences(column: ColumnLock) -> dict[str, str]:
-    preferred = {}
-    for name, version in column.distributions.items():
-        if name not in COLUMN_OWNED and not re.match("nvidia-|cuda-", name):
-            try:
-                preferred[name] = str(Version(version))
-            except InvalidVersion:
-                continue
-    return preferred

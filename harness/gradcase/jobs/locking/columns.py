@@ -12,7 +12,7 @@ from gradcase.cases import scripts
 from gradcase.cases.schema import Device
 from gradcase.environments.local.backend import LocalBackend
 from gradcase.environments.locks.schema import ColumnLock, ColumnSpec, CondaPackage
-from gradcase.environments.resolving import solvers
+from gradcase.environments.resolving import conda_solver, solvers
 from gradcase.launch.smoke import smoke_test
 
 
@@ -35,13 +35,15 @@ def lock_column(
     specs = [line for line in asked if not line.startswith("pypi:")]
     python = releases.minor(asked[0])
     try:
-        conda = solvers.solve_conda(specs, backend.store, cuda=device == "cuda", preferred=shared)
+        conda = conda_solver.solve_conda(specs, backend.store, cuda=device == "cuda", preferred=shared)
         pypi = solvers.solve_pypi(wheels, python, backend.store) if wheels else ()
     except solvers.Unsolvable as error:
         raise SetupError(
             f"torch {torch} for {device} cannot be solved:\n{error}", "Change its line in locks/columns.toml."
         ) from None
-    column = ColumnLock(storage.FORMAT, torch, device, solvers.CONDA_PLATFORM, python, asked, conda, pypi, {})
+    column = ColumnLock(
+        storage.FORMAT, torch, device, conda_solver.CONDA_PLATFORM, python, asked, conda, pypi, {}
+    )
     found = smoke_test(backend.prepare(column), None, column.id)
     if device == "cuda" and not found["gpu_architectures"]:
         raise SetupError(f"The {device} build of torch {torch} has no CUDA kernels.", "Choose another build.")

@@ -85,6 +85,7 @@ def main(path, *names):
     from gradcase.guest.torch_api import hook_stack
     from gradcase.guest.tracer import trace
 
+    gc.freeze()  # each finding searches all objects, and torch has many
     program = load("program", path)
     results = {}
     for name, scenario in inspect.getmembers(program, inspect.isfunction):
