@@ -75,7 +75,11 @@ class Model(pl.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 pl.Trainer(max_epochs=1).fit(Model(), torch.utils.data.DataLoader(torch.randn(8, 3), 2))
 """
-LIBRARIES = [f"--with={name}" for name in ("accelerate<2", "pytorch-lightning<3", "hydra-core")]
+LIBRARIES = {
+    "accelerate": ["--with=accelerate<2"],
+    "lightning": ["--with=pytorch-lightning<3"],
+    "hydra": ["--with=hydra-core"],
+}
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +111,7 @@ def test_fix_patches_through_a_runner_with_an_interpreter_of_its_own(tmp_path, p
 def test_a_real_launcher(tmp_path, launcher):
     command, parts = LAUNCHERS[launcher]
     text = script(tmp_path, TRAINING.format(**{**PLAIN, **parts}) if parts else LIGHTNING).read_text()
-    where = ["--json", "--torch", "1.13", *LIBRARIES, "--", *command]
+    where = ["--json", "--torch", "1.13", *LIBRARIES.get(launcher, ()), "--", *command]
     answer = json.loads(gradcase("fix", *where, cwd=tmp_path).stdout)
     assert answer["outcome"] == "verified", answer["reason"]
     assert "+        y = y + x" in answer["diff"]

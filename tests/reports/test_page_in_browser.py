@@ -134,7 +134,6 @@ def test_back_closes_the_panel(visit):
     page.locator("#panel").wait_for(state="hidden")
 
 
-@pytest.mark.browsers("chromium", "firefox")
 def test_the_keyboard_reaches_opens_and_leaves_a_cell(visit):
     page = visit("#mechanism=saved-output")
     page.get_by_text("How to read a cell").focus()

@@ -14,7 +14,7 @@ _WRITTEN_ARGUMENT = re.compile(r"Tensor\(\w!")
 
 
 def follow_writers(patches: Patches, on_run: Callable[[], None]) -> None:
-    """Calls `on_run` before the first run of each function or method that writes in place."""
+    """Calls `on_run` before the first run of each function or method that may write in place."""
     seen: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def follow(kind: Any) -> None:
@@ -23,7 +23,7 @@ def follow_writers(patches: Patches, on_run: Callable[[], None]) -> None:
         def call(scripted: Any, /, *args: Any, **kwargs: Any) -> Any:
             if scripted not in seen:
                 seen.add(scripted)
-                if _writes(scripted.inlined_graph):
+                if _may_write(scripted):
                     on_run()
             return original(scripted, *args, **kwargs)
 
@@ -31,6 +31,13 @@ def follow_writers(patches: Patches, on_run: Callable[[], None]) -> None:
 
     follow(torch._C.ScriptFunction)
     follow(torch._C.ScriptMethod)
+
+
+def _may_write(scripted: Any) -> bool:
+    try:
+        return _writes(scripted.inlined_graph)
+    except Exception:  # torch 1.7 does not show a node's schema
+        return True
 
 
 def _writes(block: Any) -> bool:

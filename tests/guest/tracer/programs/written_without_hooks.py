@@ -129,6 +129,7 @@ def write_in_a_scripted_module():
 
 
 def write_after_a_script_that_writes_nothing():
+    """from 1.8"""
     y = torch.jit.script(nn.Linear(4, 4))(_leaf()).sigmoid()
     y += 1  # written: saved-output, y = y + 1
     y.sum().backward()
