@@ -7,10 +7,9 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from support import FOUNDING, ROOT, fake_gpu, gradcase, verdicts_of, write_case
-from support.sampling import sampled_cases
+from support import ROOT, fake_gpu, gradcase, verdicts_of, write_case
 
-from gradcase.cases.corpus import load_corpus, select_cases
+from gradcase.cases.corpus import load_corpus
 from gradcase.environments import gpu
 from gradcase.environments.local.backend import LocalEnvironment
 from gradcase.environments.locks.folder import LockFolder
@@ -138,7 +137,7 @@ def test_plain_torch_levels_keep_their_tensors_on_the_given_device(tmp_path):
     careless = write_case(tmp_path, "careless", fix="y = y + torch.ones(8)")
     words = [
         f"{case.path}:{function}"
-        for case in select_cases([*FOUNDING, *sampled_cases()], ROOT / "cases")
+        for case in load_corpus(ROOT / "cases")
         for name, level in case.levels.items()
         for role in ("repro", "fix", "reference")
         if not level.requirements("repro") and (function := case.function(name, role))
@@ -148,7 +147,7 @@ def test_plain_torch_levels_keep_their_tensors_on_the_given_device(tmp_path):
     printed = subprocess.check_output(command, env=python.variables, cwd=tmp_path, text=True)
     outcomes = json.loads(printed.splitlines()[-1])
     assert [word for word, outcome in outcomes.items() if outcome.startswith("mixed")] == [f"{careless}:fix"]
-    assert list(outcomes.values()).count("finished") > len(words) / 3  # most repros raise, as they should
+    assert list(outcomes.values()).count("finished") > len(words) / 2
 
 
 def test_triton_is_led_to_a_driver_that_only_ldconfig_knows(tmp_path, monkeypatch):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import sys
 from typing import Callable, TypeVar
 
@@ -33,5 +32,4 @@ def kept(name: str, inputs: object, kind: type[Value], make: Callable[[], Value]
 
 @functools.lru_cache(maxsize=None)
 def _code() -> str:
-    sources = (path.read_bytes() for path in sorted(PACKAGE.rglob("*.py"), key=str))
-    return hashlib.sha256(b"\0".join((sys.version.encode(), *sources))).hexdigest()
+    return storage.digest(sys.version, [path.read_bytes() for path in sorted(PACKAGE.rglob("*.py"))])

@@ -74,17 +74,16 @@ class Worker:
     ) -> None:
         """Returns once torch is imported. `distributions` are those whose versions `hello` is to hold."""
         settings: dict[str, Any] = {"device": device, "preload": preload, "distributions": distributions}
+        variables = {**_VARIABLES, **({"PYTHONPATH": search_path} if search_path else {})}
         if environment.provenance["backend"] == "local":
             from gradcase.environments.local.store import Store  # pytest's old Pythons lack its libraries
 
             store = Store(cache_directory())
             settings["bytecode"] = [str(store.path("")), str(store.bytecode)]
+            variables.update(bytecode_variables())
         arguments = [environment.visible(GUEST / "boot.py"), "serve", msgspec.json.encode(settings).decode()]
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed in `close`)
         streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
-        variables = {**_VARIABLES, **({"PYTHONPATH": search_path} if search_path else {})}
-        if environment.provenance["backend"] == "local":
-            variables.update(bytecode_variables())
         self._guest = Guest(environment, overlay, arguments, device=device, variables=variables, **streams)
         process = self._guest.process
         assert process.stdin and process.stdout

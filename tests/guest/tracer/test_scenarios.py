@@ -17,7 +17,7 @@ RELEASES = os.environ.get("GRADCASE_TEST_TORCH", ",".join(first(["1.9", "1.10", 
     ","
 )
 WITH_HOOKS = [release for release in RELEASES if release not in ("1.7", "1.8", "1.9")]
-LATEST = first(WITH_HOOKS[::-1], 1)
+LATEST = WITH_HOOKS if "GRADCASE_TEST_TORCH" in os.environ else first(WITH_HOOKS[::-1], 1)
 FAULTY = scenarios("saved_then_written.py", WITH_HOOKS) + scenarios("refused_writes.py", RELEASES)
 FAULTY += scenarios("spoilt_values.py", LATEST) + scenarios("written_late.py", WITH_HOOKS)
 FAULTY += scenarios("read_afterwards.py", LATEST)
