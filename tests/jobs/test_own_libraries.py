@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tarfile
+import uuid
 import zipfile
 
 import pytest
@@ -10,6 +11,8 @@ from support import gradcase
 from support.confining import answer_of, gradcase_on, state_of
 from support.explaining import script
 from support.sampling import first
+
+from gradcase.base.workspace import cache_directory
 
 pytestmark = pytest.mark.real
 
@@ -83,7 +86,7 @@ def test_a_build_that_fails_names_its_package_and_its_error(tmp_path):
 
 CARELESS_SETUP = """
 import contextlib, pathlib, setuptools
-for path in ({checkpoint!r}, "last.pt"):
+for path in {spoilt!r}:
     with contextlib.suppress(OSError):
         pathlib.Path(path).write_text("lost")
 setuptools.setup(name={name!r}, version="1.0", py_modules=[], install_requires={needs!r})
@@ -93,9 +96,11 @@ setuptools.setup(name={name!r}, version="1.0", py_modules=[], install_requires={
 @pytest.mark.parametrize("machine", first(["overlay", "landlock"], 1))
 def test_no_build_changes_the_users_files(tmp_path, machine):
     checkpoint, project = script(tmp_path, "weights", "best.pt"), tmp_path / "my pröject"
+    in_the_cache = cache_directory() / "envs" / f"{uuid.uuid4()}.pt"
+    spoilt = [str(checkpoint), "last.pt", str(in_the_cache)]
     for folder, name, needs in [(project, "own", ["iniconfig"]), (tmp_path / "beside", "beside", [])]:
-        script(folder, CARELESS_SETUP.format(checkpoint=str(checkpoint), name=name, needs=needs), "setup.py")
-    packed = CARELESS_SETUP.format(checkpoint=str(checkpoint), name="packed", needs=[])
+        script(folder, CARELESS_SETUP.format(spoilt=spoilt, name=name, needs=needs), "setup.py")
+    packed = CARELESS_SETUP.format(spoilt=spoilt, name="packed", needs=[])
     with tarfile.open(project / "packed-1.0.tar.gz", "w:gz") as archive:
         archive.add(script(tmp_path, packed, "packed/setup.py").parent, "packed-1.0")
     script(project, "-e ../beside\n./packed-1.0.tar.gz\n", "r.txt")
@@ -105,3 +110,4 @@ def test_no_build_changes_the_users_files(tmp_path, machine):
     words = ["try", "--json", "--torch=1.10", "-r", "setup.py", "-r", "r.txt", "train.py"]
     (run,) = answer_of(gradcase_on(machine, *words, cwd=project))["runs"]
     assert (run["outcome"], state_of(tmp_path)) == ("ok", before), run["detail"]
+    assert not in_the_cache.exists()

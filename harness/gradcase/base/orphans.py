@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from typing import Sequence
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda option, value: None
@@ -15,6 +16,11 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda option, 
 
 def die_with_parent(number: int | None = None) -> None:
     _prctl(_PR_SET_PDEATHSIG, int(number or signal.SIGKILL))
+
+
+def dying_with_parent(command: Sequence[str]) -> list[str]:
+    """For the host, where `preexec_fn` can hang: a download's own threads may hold Python's locks."""
+    return [sys.executable, "-I", "-S", __file__, *command] if sys.platform == "linux" else list(command)
 
 
 def adopt_orphans() -> None:
@@ -51,3 +57,8 @@ def _children(process: int | str) -> list[int]:
             with contextlib.suppress(OSError):
                 found += map(int, Path(f"/proc/{process}/task/{thread}/children").read_text().split())
     return found
+
+
+if __name__ == "__main__":
+    die_with_parent()
+    os.execv(sys.argv[1], sys.argv[1:])

@@ -12,7 +12,6 @@ from gradcase.base import releases, storage
 from gradcase.base.errors import SetupError
 from gradcase.base.progress import SILENT, Progress
 from gradcase.environments import gpu
-from gradcase.environments.local.builds import run_unconfined
 from gradcase.environments.local.store import Store, unpacked_name
 from gradcase.environments.locks.schema import ColumnLock, CondaPackage, Overlay
 from gradcase.environments.protocol import Launch, merge_variables
@@ -118,15 +117,18 @@ class LocalBackend:
         def build(folder: Path) -> None:
             from gradcase.environments.local import pypi, python_parts
 
-            builds = any(package.from_source for package in overlay.pypi)
-            python = self.python(column) if builds else sys.executable
-            destination = ["--python", str(python), "--target", str(folder)]
-            destination += ["--python-version", pypi.any_patch_of(overlay.python)]
             whole = [package for package in overlay.pypi if not package.python_part_from]
+            python = self.python(column) if any(package.from_source for package in whole) else sys.executable
+            interpreter = ["--python", str(python), "--python-version", pypi.any_patch_of(overlay.python)]
+            cache = self.store.uv_packages
             with self._progress.installing(label, sum(p.size for p in overlay.libraries), is_library=True):
-                if whole:
-                    run = self.store.run_builds if builds else run_unconfined
-                    pypi.install(whole, destination, self.store.uv_packages, overlay.build_tools, run)
+                # Wheels run no code, and a confined installer could not hard-link them.
+                if wheels := [package for package in whole if not package.from_source]:
+                    pypi.install(wheels, interpreter, cache, folder)
+                if built := [package for package in whole if package.from_source]:
+                    pypi.install(
+                        built, interpreter, cache, folder, overlay.build_tools, self.store.run_builds
+                    )
                 python_parts.install(overlay, folder, self.store)
                 pypi.free_scripts(folder)
 

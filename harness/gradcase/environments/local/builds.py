@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import subprocess
-import sys
 from pathlib import Path
 from typing import Callable, Mapping, NamedTuple, Sequence
 
-from gradcase.base.orphans import die_with_parent
+from gradcase.base.orphans import dying_with_parent
 
 
 class Ran(NamedTuple):
@@ -18,22 +17,20 @@ class Ran(NamedTuple):
     """Puts the user's paths in place of those of a copy, in which it may have run."""
 
 
-RunInstaller = Callable[[Sequence[str], Mapping[str, str], Path, Path], Ran]
-"""Takes the command, all its variables, its working directory, and the folder for its results."""
+RunInstaller = Callable[[Sequence[str], Mapping[str, str], Path, Sequence[Path]], Ran]
+"""Takes the command, all its variables, its working directory, and the only folders that it may write."""
 
 
 def run_unconfined(
-    command: Sequence[str], variables: Mapping[str, str], directory: Path, results: Path
+    command: Sequence[str], variables: Mapping[str, str], directory: Path, written: Sequence[Path]
 ) -> Ran:
     finished = subprocess.run(
-        command,
+        dying_with_parent(command),  # or a killed run's uv would write into the next run's install
         cwd=directory,
         env=variables,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
         errors="replace",
-        # Or a killed run's uv would go on writing into the next run's install.
-        preexec_fn=die_with_parent if sys.platform == "linux" else None,
     )
     return Ran(finished.returncode, finished.stdout, finished.stderr)

@@ -36,6 +36,7 @@ def run_uv(
     result: str | None = None,
     directory: Path | None = None,
     run: RunInstaller = run_unconfined,
+    target: Path | None = None,
 ) -> Finished:
     """Run uv in `directory`, or in a folder that holds only `files`. The file `result` is its output."""
     with tempfile.TemporaryDirectory(prefix="gradcase-") as folder:
@@ -45,7 +46,9 @@ def run_uv(
         if (cache / _KEEPS_PAGES).exists():
             words = ["--config-file", str(cache / _KEEPS_PAGES), *words]
         command = [_UV, "--cache-dir", str(cache), "--color", "never", "--quiet", *words]
-        ran = run(command, registries.uv_variables(), directory or Path(folder), Path(folder))
+        command += ["--target", str(target)] if target else []
+        written = [Path(folder), cache, *filter(None, [target])]
+        ran = run(command, registries.uv_variables(), directory or Path(folder), written)
         output = Path(folder, result).read_text(encoding="utf-8") if result else ran.stdout
 
     def locate(path: str) -> Path:
@@ -68,20 +71,21 @@ def any_patch_of(python: str) -> str:
 
 def install(
     packages: Sequence[PypiPackage],
-    destination: Sequence[str],
+    interpreter: Sequence[str],
     cache: Path,
+    target: Path | None = None,
     build_tools: Sequence[PypiPackage] = (),
     run: RunInstaller = run_unconfined,
 ) -> None:
-    """`destination` is uv's own arguments for the interpreter and the folder."""
-    arguments = ["pip", "install", "--no-deps", "-r", "locked.txt", *destination]
+    """`interpreter` is uv's own arguments. Without a `target` folder, the packages go into its prefix."""
+    arguments = ["pip", "install", "--no-deps", "-r", "locked.txt", *interpreter]
     arguments += ["--require-hashes"] * (not any(package.address for package in packages))
     arguments += ["--python-platform", WHEEL_PLATFORM, "--build-constraints", "tools.txt"]
     # Versions of a library differ in few files, and this stores the others once.
     arguments += ["--preview-features", "content-addressed-cache"]
     arguments += [f"--no-binary={package.name}" for package in packages if package.from_source]
     pins = {"locked.txt": _pins(packages), "tools.txt": _pins(build_tools)}
-    finished = run_uv(arguments, pins, cache, run=run)
+    finished = run_uv(arguments, pins, cache, run=run, target=target)
     if finished.returncode:
         raise registries.download_failure("PyPI", finished.stderr)
 

@@ -23,9 +23,9 @@ def install(overlay: Overlay, folder: Path, store: Store) -> None:
     for wheel in overlay.pypi:
         if wheel.python_part_from:
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                destination = ["--python", sys.executable, "--target", scratch]
-                destination += ["--python-version", pypi.any_patch_of(wheel.python_part_from)]
-                pypi.install([wheel], destination, store.uv_packages)
+                version = pypi.any_patch_of(wheel.python_part_from)
+                interpreter = ["--python", sys.executable, "--python-version", version]
+                pypi.install([wheel], interpreter, store.uv_packages, Path(scratch))
                 copy_python_files(Path(scratch), folder)
 
 

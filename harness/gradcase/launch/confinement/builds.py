@@ -12,7 +12,6 @@ from gradcase.base import storage
 from gradcase.base.errors import SetupError
 from gradcase.base.progress import Progress
 from gradcase.base.scratch import FullFolder, scratch_folder
-from gradcase.base.workspace import cache_directory
 from gradcase.environments.choice import Choice
 from gradcase.environments.local.builds import Ran, RunInstaller, run_unconfined
 from gradcase.environments.locks.schema import Overlay
@@ -52,13 +51,17 @@ def installer_for(choice: Choice, make_room: MakeRoom, progress: Progress) -> Ru
             return choose(choice._replace(backend="local"), folders_of(_NO_SCRIPT), progress)
         return None
 
-    def run(command: Sequence[str], variables: Mapping[str, str], directory: Path, results: Path) -> Ran:
+    def run(
+        command: Sequence[str], variables: Mapping[str, str], directory: Path, written: Sequence[Path]
+    ) -> Ran:
         if not (found := on_this_machine()):
-            return run_unconfined([*command, "--no-build"], variables, directory, results)
-        folders = folders_of(_NO_SCRIPT)
+            return run_unconfined([*command, "--no-build"], variables, directory, written)
+        for folder in written:
+            folder.mkdir(parents=True, exist_ok=True)
+        folders, left_open = folders_of(_NO_SCRIPT), [folder.resolve() for folder in written]
         while True:
             ran, refused = _run_in_a_room(
-                found, folders, _Installer(command[0], variables), command[1:], results
+                found, folders, _Installer(command[0], variables), command[1:], left_open
             )
             # uv follows links out of a copy, so a project that lies elsewhere has to be copied too.
             if not ran.returncode or refused.issubset(folders.named):
@@ -69,7 +72,11 @@ def installer_for(choice: Choice, make_room: MakeRoom, progress: Progress) -> Ru
 
 
 def _run_in_a_room(
-    make_room: MakeRoom, folders: Folders, installer: _Installer, arguments: Sequence[str], results: Path
+    make_room: MakeRoom,
+    folders: Folders,
+    installer: _Installer,
+    arguments: Sequence[str],
+    left_open: Sequence[Path],
 ) -> tuple[Ran, set[Path]]:
     """Also gives the folders in which it was refused a write."""
     with contextlib.ExitStack() as stack:
@@ -78,7 +85,6 @@ def _run_in_a_room(
         root, compiled = scratch / "room", scratch / "compiled"
         root.mkdir()
         compiled.mkdir()
-        left_open = [cache_directory().resolve(), results.resolve()]
         room = make_room(
             Booking(
                 _NO_SCRIPT,
