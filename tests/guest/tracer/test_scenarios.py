@@ -5,11 +5,16 @@ GRADCASE_TEST_TORCH=1.12,2.16 runs these on other releases.
 
 import os
 import re
+import shutil
+import subprocess
 
 import pytest
+from support import missing
 from support.renaming import renamed
 from support.sampling import first
 from support.scenarios import PROGRAMS, results_of, scenarios
+
+from gradcase.environments.pinned import pinned_python
 
 pytestmark = pytest.mark.real
 
@@ -78,6 +83,22 @@ def test_names_no_write_rather_than_a_wrong_one(scenario):
     assert "is at version" in finding["error"]
     assert finding["write"] is None
     assert_unchanged(scenario)
+
+
+@pytest.mark.parametrize("links_to_torch", first([True, False], 1))
+@pytest.mark.parametrize("release", sorted({*RELEASES} - {*WITH_HOOKS}))
+def test_below_1_10_no_line_is_named_beside_an_extension(release, links_to_torch, tmp_path):
+    if not shutil.which("g++"):
+        missing("g++")
+    (c10,) = (
+        pinned_python(release).executable.parents[1].glob("lib/python3.?/site-packages/torch/lib/libc10.so")
+    )
+    library, program = tmp_path / "kernels.so", tmp_path / "written_without_hooks.py"
+    linked = ["-Wl,--no-as-needed", c10] * links_to_torch
+    subprocess.run(["g++", "-shared", "-o", library, *linked, "-x", "c++", os.devnull], check=True)
+    program.write_text(f"{(PROGRAMS / program.name).read_text()}torch.ops.load_library({str(library)!r})\n")
+    (result,) = results_of(program, release, ["among_harmless_twins"]).values()
+    assert [finding["write"] is None for finding in result["findings"]] == [links_to_torch]
 
 
 @pytest.mark.parametrize("scenario", CORRECT, ids=str)

@@ -20,6 +20,7 @@ from gradcase.guest.advice import remedies
 from gradcase.guest.advice.naming import Names
 from gradcase.guest.checks.findings import is_broadcast, places_of_write
 from gradcase.guest.observe.recent_writes import RecentWrite, Target
+from gradcase.guest.torch_api import hidden_writers
 from gradcase.guest.torch_api.tensors import base_of, holders, identity, is_view, storage_of, version_of
 from gradcase.guest.torch_api.version_error import type_name
 from gradcase.wire.findings import Finding
@@ -53,7 +54,7 @@ def _saved_tensor_in(finding: Finding) -> Saved | None:
 def complete(finding: Finding, writes: Iterable[RecentWrite]) -> Finding:
     """Add the write to the finding of a version error, if all suspects are on one line."""
     saved = _saved_tensor_in(finding)
-    found = _suspects(saved, writes) if saved else []
+    found = _suspects(saved, writes) if saved and not hidden_writers.may_have_written() else []
     suspects = [(write.stack, write.method) for write in found if write.stack]
     stacks = {stack.outside_torch: stack for stack, _ in suspects}
     if len(stacks) != 1:

@@ -4,7 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-_unseen_relu = torch.relu_  # under this name, no line is known to write
+
+def _unseen_relu(tensor):
+    return getattr(torch, "RELU_".lower())(tensor)
 
 
 def _leaf():
@@ -126,6 +128,12 @@ def write_in_a_scripted_module():
             return _spoil(x)
 
     _beside_a_twin(torch.jit.script(Spoils()))
+
+
+def write_by_a_function_under_another_name():
+    layer = nn.Identity()
+    layer.activation = torch.relu_
+    _beside_a_twin(lambda x: layer.activation(x.sigmoid()).sum())
 
 
 def write_after_a_script_that_writes_nothing():
