@@ -18,7 +18,7 @@ FROM system AS installer
 COPY mirrors.sh requirements.txt /build/
 RUN . /build/mirrors.sh \
  && python3 -m venv /build/venv \
- && /build/venv/bin/pip install --quiet --no-cache-dir -r /build/requirements.txt
+ && /build/venv/bin/pip install --quiet --no-cache-dir --no-compile -r /build/requirements.txt
 COPY gradcase /build/gradcase
 COPY locked.json /build/
 # So that --prune finds this build's leftovers, and no other's.

@@ -26,7 +26,6 @@ PASTE = """(text) => {
 }"""
 
 
-@pytest.mark.browsers("chromium", "firefox")
 def test_a_visitor_gets_from_the_first_view_to_a_known_cases_fix(visit):
     page = visit()
     page.get_by_role("link", name="Did your training break?").click()
