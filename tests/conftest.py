@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 from support import FOUNDING, ROOT, missing
 from support.sample_corpus import Sample, fill
+from support.sampling import is_weekly
 
 from gradcase.base.errors import SetupError
 from gradcase.environments.local.backend import require_supported_platform
@@ -86,6 +87,9 @@ def pytest_runtest_setup(item):
         missing(f"the pinned releases. {error.cause}")
 
 
-def pytest_collection_modifyitems(items):
-    """Image builds take longest, so they start first and the other tests run beside them."""
+def pytest_collection_modifyitems(config, items):
+    left_out = [item for item in items if item.get_closest_marker("weekly") and not is_weekly()]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
+    # Image builds take longest, so they start first and the other tests run beside them.
     items.sort(key=lambda item: item.path.name != "test_containers.py")

@@ -50,6 +50,7 @@ def test_detectron2s_python_part_answers_where_it_has_no_build(cells):
     assert "detectron2/engine/train_loop.py" in repro["traceback"]
 
 
+@pytest.mark.weekly
 def test_detectron2s_trainer_meets_the_bug(founding_checkout, tmp_path):
     words = ["solov2_mask_head_iadd", "--torch", "1.13", "--force", "--json", "--results", tmp_path]
     cell = cells_of(gradcase("run", *words, cwd=founding_checkout))["solov2_mask_head_iadd", "full", "1.13.1"]

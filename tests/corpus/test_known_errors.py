@@ -104,6 +104,7 @@ def strong(answer):
     return sorted(match.case.name for match in answer.matches if match.evidence == "strong")
 
 
+@pytest.mark.weekly
 def test_no_recorded_traceback_is_strong_for_another_case(matcher, cells):
     """A user's traceback has no `cases/NAME.py` frame, which alone would settle it."""
     found = {(cell.case, cell.details["repro"].traceback) for cell in cells if cell.repro == "bug"}

@@ -97,8 +97,9 @@ def test_a_block_pins_a_torch_that_has_the_bug_or_says_why_not(path, verdicts):
         assert "bug" in [verdicts.get((case.name, level, minor(pin))) for level in levels]
 
 
+@pytest.mark.weekly
 @pytest.mark.real
-@pytest.mark.parametrize("name", first(FOUNDING[::-1], 1))
+@pytest.mark.parametrize("name", FOUNDING)
 def test_uv_run_reproduces_a_founding_case(name, python, tmp_path):
     path = ROOT / "cases" / f"{name}.py"
     source = read_case(path).source

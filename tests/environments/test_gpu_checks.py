@@ -132,6 +132,7 @@ def test_cuda_cells_never_fork():
         assert not make_task(case, "full", "repro", "cuda", path="").fork
 
 
+@pytest.mark.weekly
 @pytest.mark.real
 def test_plain_torch_levels_keep_their_tensors_on_the_given_device(tmp_path):
     careless = write_case(tmp_path, "careless", fix="y = y + torch.ones(8)")

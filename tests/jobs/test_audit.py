@@ -176,6 +176,7 @@ def test_an_environment_is_read_without_importing_from_it(tmp_path):
     assert not (tmp_path / "imported").exists()
 
 
+@pytest.mark.weekly
 @pytest.mark.real
 def test_run_finds_a_bug_that_was_put_back_into_a_checkout(tmp_path):
     def run_uv(*words):

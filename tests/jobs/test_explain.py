@@ -273,6 +273,7 @@ def test_the_pytest_plugin(tmp_path):
     assert "test_model.py:13   y.data.zero_()" in summary
 
 
+@pytest.mark.weekly
 @pytest.mark.parametrize(("release", "func"), [("1.13", "functorch"), ("2.13", "torch.func")])
 def test_a_large_saved_tensor_can_be_checked_inside_a_func_transform(tmp_path, release, func):
     program = f"""\

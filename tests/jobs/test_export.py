@@ -35,6 +35,7 @@ def edited(source, folder, *pairs):
     return folder / source.name
 
 
+@pytest.mark.weekly
 def test_every_program_is_exported_without_its_answer(exported, listed):
     files = [program["file"] for case in listed for program in case["programs"]]
     assert sorted(files) == sorted(path.relative_to(exported).as_posix() for path in exported.rglob("*.py"))
@@ -147,6 +148,7 @@ def test_passing_on_a_release_without_the_bug_is_no_success(exported):
     assert "is not judged" in finished.stdout
 
 
+@pytest.mark.weekly
 @pytest.mark.real
 def test_explain_runs_an_exported_script_with_its_locked_libraries(exported, listed, tmp_path):
     """mmcv has no wheel, so the script's own list of dependencies could not be installed."""

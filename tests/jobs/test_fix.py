@@ -139,6 +139,7 @@ def test_every_rank_of_torchrun_is_compared(tmp_path):
     assert "broadcast_buffers=False" in answer["diff"]
 
 
+@pytest.mark.weekly
 @pytest.mark.parametrize("release", first(["1.9", "1.10", "2.13"], 2))
 def test_a_program_may_script_what_the_reference_run_stands_in_for(tmp_path, release):
     (tmp_path / "train.py").write_text(

@@ -46,6 +46,7 @@ def test_a_version_that_does_not_exist_is_refused(checkout):
     assert not list((checkout / "locks/overlays").glob("einops-0.4.99*"))
 
 
+@pytest.mark.weekly
 def test_a_release_is_one_line_and_must_pass_the_smoke_test(checkout, private_cache):
     env = {"GRADCASE_CACHE": private_cache}
     columns, lock = checkout / "locks/columns.toml", checkout / "locks/cpu/1.10.2.json"

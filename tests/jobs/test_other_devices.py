@@ -7,7 +7,6 @@ import subprocess
 import pytest
 from support import FOUNDING, ROOT, gradcase
 from support.explaining import script
-from support.sampling import first
 
 from gradcase.environments.pinned import pinned_python
 
@@ -107,7 +106,8 @@ for entry in text.split("\n- name: ")[1:]:
     assert "False" not in rows, rows
 
 
-@pytest.mark.parametrize(("release", "lacking"), first([("1.10", ["checkpoint"]), ("1.13", [])], 1))
+@pytest.mark.weekly
+@pytest.mark.parametrize(("release", "lacking"), [("1.10", ["checkpoint"]), ("1.13", [])])
 def test_the_gpu_check_can_be_rehearsed_on_the_cpu(founding_checkout, release, lacking):
     python = pinned_python(release).executable
     finished = gradcase(

@@ -95,6 +95,7 @@ def test_python_is_traced_below_a_shell(tmp_path, python, line):
     assert (finished.returncode, written_lines(finished)) == (1, [4])
 
 
+@pytest.mark.weekly
 @pytest.mark.parametrize("tool", first(["uv", "make"], 1))
 def test_fix_patches_through_a_runner_with_an_interpreter_of_its_own(tmp_path, python, tool):
     program = shutil.which(tool) or shutil.which(tool, path=Path(sys.executable).parent) or missing(tool)
@@ -107,7 +108,8 @@ def test_fix_patches_through_a_runner_with_an_interpreter_of_its_own(tmp_path, p
     assert sorted(each.name for each in tmp_path.iterdir()) == ["Makefile", "train.py"]
 
 
-@pytest.mark.parametrize("launcher", first(list(LAUNCHERS)[::-1], 1))
+@pytest.mark.weekly
+@pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_a_real_launcher(tmp_path, launcher):
     command, parts = LAUNCHERS[launcher]
     text = script(tmp_path, TRAINING.format(**{**PLAIN, **parts}) if parts else LIGHTNING).read_text()

@@ -43,6 +43,7 @@ def test_source_distributions_are_built(tmp_path):
     assert (run["outcome"], run["got"][0][:2], run["got"][1]) == ("ok", "1.", "0.26.2")
 
 
+@pytest.mark.weekly
 def test_the_best_version_of_any_index_is_taken_and_an_older_one_is_shown(tmp_path):
     index = tmp_path / "index"
     wheel(index, "iniconfig", "0.0.1")

@@ -41,6 +41,7 @@ def test_it_measures_resumes_and_cleans_up(checkout):
     assert file.read_text() == whole
 
 
+@pytest.mark.weekly
 @pytest.mark.real
 def test_a_patch_is_proven_on_a_copy_and_a_false_one_is_refused(checkout):
     case = with_case(checkout, "freia_coupling_scale")

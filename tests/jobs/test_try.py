@@ -125,6 +125,7 @@ def test_the_scripts_own_failure_is_told_from_a_release_that_cannot_answer(tmp_p
     assert finished.returncode == (4 if outcome == "n/a" else 1)
 
 
+@pytest.mark.weekly
 @pytest.mark.parametrize(
     ("source", "releases", "outcomes"),
     first(

@@ -59,6 +59,7 @@ def test_ordinary_training_is_the_same_and_leaves_the_users_files_alone(tmp_path
     assert str(kept) in finished.stderr
 
 
+@pytest.mark.weekly
 def test_a_gradient_that_is_none_and_was_zero(tmp_path):
     source = training(inside="loss = loss if step % 2 else body(x).square().mean()")
     run, finished = compare(tmp_path, source, "--steps", "3", releases="1.10,2.13")
@@ -67,6 +68,7 @@ def test_a_gradient_that_is_none_and_was_zero(tmp_path):
     assert finished.returncode == 1
 
 
+@pytest.mark.weekly
 def test_labels_inside_a_function_change_and_torch_had_warned(tmp_path):
     source = (
         "import torch\ndef main():\n    labels = torch.arange(-3, 3) // 2\n    print(labels.sum())\nmain()"
@@ -92,6 +94,7 @@ def test_a_late_change_is_not_taken_for_grown_rounding(tmp_path, inside, step, h
     assert how in run["difference"]["how"]
 
 
+@pytest.mark.weekly
 def test_from_other_initial_weights_it_goes_on_from_equal_ones(tmp_path):
     source = training("head.weight.data *= 1 + is_new", "loss = loss * (2 if is_new and step == 3 else 1)")
     run, _ = compare(tmp_path, source)
@@ -132,6 +135,7 @@ def test_a_script_without_numbers_is_unknown(tmp_path):
     assert compare(tmp_path, "print(1)")[0]["numbers"] == "unknown"
 
 
+@pytest.mark.weekly
 def test_bisecting_finds_the_release_and_the_case(tmp_path):
     source = """\
 import torch

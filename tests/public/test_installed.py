@@ -105,6 +105,7 @@ def test_pytest_collects_cases_on_python_3_8(beside_old_torch, founding_checkout
     assert "gradient of `x` is off" in stopped.stdout
 
 
+@pytest.mark.weekly
 def test_pytest_6_goes_on_working_and_can_explain(wheel, tmp_path):
     python = pinned_python("1.10").executable
     venv = make_venv(tmp_path / "venv", python, wheel, "pytest==6.2.5", flags=["--system-site-packages"])

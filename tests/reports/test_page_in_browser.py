@@ -187,7 +187,6 @@ def test_the_releases_stay_in_sight_and_the_page_fits_the_screen(visit, width, h
 
 
 @pytest.mark.parametrize("width", [380, 1400])
-@pytest.mark.browsers("chromium", "firefox")
 def test_a_long_list_can_be_searched_and_a_reload_keeps_the_place(visit, sample, width):
     case = sample.add("a_case", full="")
     cases = [replace(case, name=f"case_{number}") for number in range(70)]

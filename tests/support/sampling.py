@@ -31,9 +31,13 @@ def changed_cases(root):
     return {os.path.basename(file)[:-3] for file in files}
 
 
+def is_weekly():
+    return bool(os.environ.get("GRADCASE_TEST_ALL_CASES"))
+
+
 def first(items, count):
-    """The scheduled run takes them all."""
-    return items if os.environ.get("GRADCASE_TEST_ALL_CASES") else items[:count]
+    """The weekly run takes them all."""
+    return items if is_weekly() else items[:count]
 
 
 def sampled_cases(root=ROOT):

@@ -29,7 +29,9 @@ FAULTY += scenarios("read_afterwards.py", LATEST)
 WITHOUT_HOOKS = scenarios("written_without_hooks.py", sorted({*RELEASES} - {*WITH_HOOKS}))
 FAULTY += [scenario for scenario in WITHOUT_HOOKS if scenario.writes]
 UNDECIDED = [scenario for scenario in WITHOUT_HOOKS if not scenario.writes]
-CORRECT = scenarios("correct_training.py", LATEST) + scenarios("trainers.py", {"2.13"} & {*RELEASES})
+CORRECT = scenarios("correct_training.py", LATEST) + first(
+    scenarios("trainers.py", {"2.13"} & {*RELEASES}), 0
+)
 CORRECT += scenarios("intended_aliases.py", LATEST) + scenarios("intended_writes.py", WITH_HOOKS)
 
 REWRITE = r"out of place: \S+ |inplace=False on \S|Compute a new tensor|Clone the tensor where it is saved"
