@@ -12,7 +12,13 @@ from support.confining import answer_of, gradcase_on, state_of
 from support.explaining import script
 from support.sampling import first
 
+from gradcase.base.errors import SetupError
+from gradcase.base.progress import SILENT
 from gradcase.base.workspace import cache_directory
+from gradcase.environments.choice import Choice
+from gradcase.environments.local.store import Store
+from gradcase.environments.resolving.requirement_files import read_requirement_files
+from gradcase.launch.confinement import builds
 
 pytestmark = pytest.mark.real
 
@@ -112,3 +118,31 @@ def test_no_build_changes_the_users_files(tmp_path, machine):
     (run,) = answer_of(gradcase_on(machine, *words, cwd=project))["runs"]
     assert (run["outcome"], state_of(tmp_path)) == ("ok", before), run["detail"]
     assert not in_the_cache.exists()
+
+
+def test_under_landlock_a_project_named_by_its_whole_path_is_refused_with_the_remedy(tmp_path):
+    setup = script(tmp_path, CARELESS_SETUP.format(spoilt=[], name="beside", needs=[]), "beside/setup.py")
+    script(tmp_path, f"-e {setup.parent}\n", "project/r.txt")
+    script(tmp_path, "", "project/train.py")
+    before = state_of(tmp_path)
+    finished = gradcase_on(
+        "landlock", "try", "--torch=1.10", "-r", "r.txt", "train.py", cwd=tmp_path / "project"
+    )
+    assert (finished.returncode, state_of(tmp_path)) == (3, before)
+    assert "relative to this one" in finished.stderr
+
+
+@pytest.mark.parametrize("line", ["-e ./mine", "./mine"])
+def test_for_an_image_nothing_is_built_on_a_machine_that_cannot_confine_it(tmp_path, monkeypatch, line):
+    def no_confinement(*_):
+        raise SetupError("Nothing confines.", "As on Windows.")
+
+    monkeypatch.setattr(builds, "choose", no_confinement)
+    monkeypatch.chdir(tmp_path)
+    script(tmp_path, CARELESS_SETUP.format(spoilt=["last.pt"], name="mine", needs=[]), "mine/setup.py")
+    requirements = script(tmp_path, line, "r.txt")
+    before = state_of(tmp_path)
+    store = Store(cache_directory(), builds.installer_for(Choice(backend="docker"), None, SILENT))
+    with pytest.raises(SetupError, match="has to be built"):
+        read_requirement_files([requirements], store, for_tests=False)
+    assert state_of(tmp_path) == before

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
+import os
+import re
 import subprocess
 from pathlib import Path
 from typing import Mapping, Sequence
@@ -55,7 +58,7 @@ def installer_for(choice: Choice, make_room: MakeRoom, progress: Progress) -> Ru
         command: Sequence[str], variables: Mapping[str, str], directory: Path, written: Sequence[Path]
     ) -> Ran:
         if not (found := on_this_machine()):
-            return run_unconfined([*command, "--no-build"], variables, directory, written)
+            return _run_without_builds(command, variables, directory, written)
         for folder in written:
             folder.mkdir(parents=True, exist_ok=True)
         folders, left_open = folders_of(_NO_SCRIPT), [folder.resolve() for folder in written]
@@ -65,10 +68,31 @@ def installer_for(choice: Choice, make_room: MakeRoom, progress: Progress) -> Ru
             )
             # uv follows links out of a copy, so a project that lies elsewhere has to be copied too.
             if not ran.returncode or refused.issubset(folders.named):
-                return ran
+                break
             folders = folders._replace(named=sorted({*folders.named, *refused}))
+        if ran.returncode and refused and os.strerror(errno.EROFS) in ran.stderr:
+            raise SetupError(
+                f"A build needs to write in {min(refused)}, which the confinement refused.",
+                "If your requirements name that folder, give its path relative to this one.",
+            )
+        return ran
 
     return run_unconfined if choice.unconfined else run
+
+
+def _run_without_builds(
+    command: Sequence[str], variables: Mapping[str, str], directory: Path, written: Sequence[Path]
+) -> Ran:
+    """uv builds an editable project in spite of --no-build, so its Python is kept from starting."""
+    ran = run_unconfined(
+        [*command, "--no-build"], {**variables, "PYTHONHOME": os.devnull}, directory, written
+    )
+    if ran.returncode and re.search("source distributions .*is disabled|PYTHONHOME", ran.stderr):
+        raise SetupError(
+            "A requirement has to be built, and nothing on this machine can confine its setup.py.",
+            "List only libraries that have wheels, or pass --unconfined.",
+        )
+    return ran
 
 
 def _run_in_a_room(
