@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 from support import gradcase
-from support.sampling import first
 
 pytestmark = pytest.mark.real
 
@@ -140,7 +139,7 @@ def test_every_rank_of_torchrun_is_compared(tmp_path):
 
 
 @pytest.mark.weekly
-@pytest.mark.parametrize("release", first(["1.9", "1.10", "2.13"], 2))
+@pytest.mark.parametrize("release", ["1.9", "1.10", "2.13"])
 def test_a_program_may_script_what_the_reference_run_stands_in_for(tmp_path, release):
     (tmp_path / "train.py").write_text(
         "import torch\n"

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from support import gradcase, missing
 from support.explaining import BUG, script, written_lines
-from support.sampling import first
 
 from gradcase.environments.pinned import pinned_python
 
@@ -96,7 +95,7 @@ def test_python_is_traced_below_a_shell(tmp_path, python, line):
 
 
 @pytest.mark.weekly
-@pytest.mark.parametrize("tool", first(["uv", "make"], 1))
+@pytest.mark.parametrize("tool", ["uv", "make"])
 def test_fix_patches_through_a_runner_with_an_interpreter_of_its_own(tmp_path, python, tool):
     program = shutil.which(tool) or shutil.which(tool, path=Path(sys.executable).parent) or missing(tool)
     path = script(tmp_path, TRAINING.format(**PLAIN))

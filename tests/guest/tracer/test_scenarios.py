@@ -11,7 +11,7 @@ import subprocess
 import pytest
 from support import missing
 from support.renaming import renamed
-from support.sampling import first
+from support.sampling import first, is_weekly
 from support.scenarios import PROGRAMS, results_of, scenarios
 
 from gradcase.environments.pinned import pinned_python
@@ -29,9 +29,8 @@ FAULTY += scenarios("read_afterwards.py", LATEST)
 WITHOUT_HOOKS = scenarios("written_without_hooks.py", sorted({*RELEASES} - {*WITH_HOOKS}))
 FAULTY += [scenario for scenario in WITHOUT_HOOKS if scenario.writes]
 UNDECIDED = [scenario for scenario in WITHOUT_HOOKS if not scenario.writes]
-CORRECT = scenarios("correct_training.py", LATEST) + first(
-    scenarios("trainers.py", {"2.13"} & {*RELEASES}), 0
-)
+CORRECT = scenarios("correct_training.py", LATEST)
+CORRECT += scenarios("trainers.py", {"2.13"} & {*RELEASES}) if is_weekly() else []
 CORRECT += scenarios("intended_aliases.py", LATEST) + scenarios("intended_writes.py", WITH_HOOKS)
 
 REWRITE = r"out of place: \S+ |inplace=False on \S|Compute a new tensor|Clone the tensor where it is saved"
