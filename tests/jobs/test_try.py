@@ -128,15 +128,12 @@ def test_the_scripts_own_failure_is_told_from_a_release_that_cannot_answer(tmp_p
 @pytest.mark.weekly
 @pytest.mark.parametrize(
     ("source", "releases", "outcomes"),
-    first(
-        [
-            ("torch.no_such_function()", "1.10", ["error"]),
-            ("torch.nn.MultiheadAttention; torch._six", "1.10,2.13", ["ok", "error"]),
-            ("torch.no_such_function()", "1.10,2.13", ["error", "error"]),
-            ("torch.compile", "1.10,2.13", ["n/a", "ok"]),
-        ],
-        2,
-    ),
+    [
+        ("torch.no_such_function()", "1.10", ["error"]),
+        ("torch.nn.MultiheadAttention; torch._six", "1.10,2.13", ["ok", "error"]),
+        ("torch.no_such_function()", "1.10,2.13", ["error", "error"]),
+        ("torch.compile", "1.10,2.13", ["n/a", "ok"]),
+    ],
 )
 def test_a_missing_api_is_an_error_if_it_was_removed_or_never_there(tmp_path, source, releases, outcomes):
     pinned_python("2.13")
