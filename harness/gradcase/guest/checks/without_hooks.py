@@ -54,10 +54,10 @@ def _saved_tensor_in(finding: Finding) -> Saved | None:
 def complete(finding: Finding, writes: Iterable[RecentWrite]) -> Finding:
     """Add the write to the finding of a version error, if all suspects are on one line."""
     saved = _saved_tensor_in(finding)
-    found = _suspects(saved, writes) if saved and not hidden_writers.may_have_written() else []
+    found = _suspects(saved, writes) if saved else []
     suspects = [(write.stack, write.method) for write in found if write.stack]
     stacks = {stack.outside_torch: stack for stack, _ in suspects}
-    if len(stacks) != 1:
+    if len(stacks) != 1 or hidden_writers.may_have_written():
         return finding
     (stack,) = stacks.values()
     is_an_update = (
