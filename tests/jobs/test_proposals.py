@@ -109,6 +109,56 @@ def test_a_forward_pass_is_moved_unless_another_loss_needs_it():
     assert repeated(*lines)[-1] == [*lines[:1], *lines[2:5], *lines[:2], lines[5]]
 
 
+@pytest.mark.parametrize(
+    ("forward", "first", "again"),
+    [
+        (
+            ["out = D(G(torch.randn(4)))"],
+            ["drawn = torch.randn(4)", "out = D(G(drawn))"],
+            ["out = D(G(drawn))"],
+        ),
+        (
+            ["out = D(noise(drawn), np.random.rand())"],
+            ["drawn_2 = noise(drawn)", "drawn_3 = np.random.rand()", "out = D(drawn_2, drawn_3)"],
+            ["out = D(drawn_2, drawn_3)"],
+        ),
+        (
+            ["with autocast():", "    z = torch.randn(4)", "    out = D(z)"],
+            ["with autocast():", "    z = torch.randn(4)", "    out = D(z)"],
+            ["with autocast():", "    out = D(z)"],
+        ),
+        (
+            ["with autocast():", "    z = torch.randn(4)", "    z = 2 * z", "    out = D(z)"],
+            [
+                "with autocast():",
+                "    drawn = torch.randn(4)",
+                "    z = drawn",
+                "    z = 2 * z",
+                "    out = D(z)",
+            ],
+            ["with autocast():", "    z = drawn", "    z = 2 * z", "    out = D(z)"],
+        ),
+    ],
+)
+def test_a_repeated_line_keeps_its_random_numbers(forward, first, again):
+    helper, update = "def noise(n): return torch.rand(n)", ["h(out).backward()", "opt.step()"]
+    patches = repeated(helper, *forward, *update, "f(out).backward()")
+    assert patches[0] == [helper, *first, *update, *again, "f(out).backward()"]
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        ["out = D([torch.randn(n) for n in sizes])"],
+        ["with autocast():", "    z = torch.randn(4)", "    z += 1", "    out = D(z)"],
+    ],
+)
+def test_a_draw_that_one_variable_cannot_keep_is_left_in_its_line(forward):
+    lines = ["import torch", *forward, "h(out).backward()", "opt.step()"]
+    patches = repeated(*lines, "f(out).backward()")
+    assert {tuple(each) for each in patches} == {(*lines, *forward, "f(out).backward()")}
+
+
 def test_a_sum_is_never_repeated_without_its_start():
     lines = ["loss = first(x)", "loss += second(x)", "log(loss)", "opt.step()", "loss.backward()"]
     assert {tuple(each[4:-1]) for each in repeated(*lines)} == {tuple(lines[:2])}

@@ -33,6 +33,15 @@ def preceding(source: Source, line: cst.CSTNode) -> list[cst.BaseStatement]:
     return [each for each in found if not isinstance(each, _DECLARATIONS)]
 
 
+def one_by_one(lines: Iterable[cst.BaseStatement]) -> Iterator[cst.BaseStatement]:
+    """A `with` gives way to the statements of its block, which run once and in order."""
+    for line in lines:
+        if isinstance(line, cst.With) and isinstance(line.body, cst.IndentedBlock):
+            yield from one_by_one(line.body.body)
+        else:
+            yield line
+
+
 def leading_to(source: Source, line: cst.CSTNode) -> list[cst.BaseStatement]:
     """Those of the preceding statements from which its values are computed."""
     needed, found = reads(source, line), []

@@ -8,7 +8,7 @@ from typing import Iterator, Sequence
 
 import libcst as cst
 
-from gradcase.jobs.fixing.proposals import flow
+from gradcase.jobs.fixing.proposals import draws, flow
 from gradcase.jobs.fixing.proposals.source import (
     Changes,
     Source,
@@ -62,11 +62,25 @@ def forward_again(source: Source, backward: Line, update: Line | None) -> Iterat
                 _is_carried(source, line, backward) for line in chosen if flow.is_an_assignment(line)
             )
             if not is_carried and not _build_on_themselves(source, staying):
-                moved = [_bare(line) if line in staying else line for line in chosen]
-                yield {
-                    **{line: [] for line in chosen if line not in staying},
-                    anchor: _ahead_of(anchor, moved),
-                }
+                yield from _placed_at(source, anchor, chosen, staying)
+
+
+def _placed_at(
+    source: Source,
+    anchor: cst.BaseStatement,
+    lines: Sequence[cst.BaseStatement],
+    staying: Sequence[cst.BaseStatement],
+) -> Iterator[Changes]:
+    """First with the earlier random numbers. That fails for a draw that has the old weights in its graph."""
+    for first, again in (draws.kept(source, staying, flow.preceding(source, anchor)), ({}, {})):
+        placed = [
+            _bare(each) if line in staying else each
+            for line in lines
+            for each in changed(cst.Module([line]), again).body  # type: ignore[list-item]
+        ]
+        if placed:
+            gone: Changes = {line: [] for line in lines if line not in staying}
+            yield {**first, **gone, anchor: _ahead_of(anchor, placed)}
 
 
 def backward_first(source: Source, backward: Line, update: Line | None) -> Iterator[Changes]:
@@ -211,7 +225,7 @@ def _build_on_themselves(source: Source, lines: Sequence[cst.BaseStatement]) -> 
     """As `loss += term` does, which would count twice if it were repeated."""
     given: set[str] = set()
     bound: set[str] = set()
-    for line in lines:
+    for line in flow.one_by_one(lines):
         own = {source.code(name) for loop in inside(line, cst.For) for name in inside(loop.target, cst.Name)}
         given |= flow.reads(source, line) - bound - own
         bound |= flow.binds(source, line)
