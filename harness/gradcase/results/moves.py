@@ -64,5 +64,5 @@ def move(before: Condition, after: Condition) -> Move:
 def in_words(before: Condition, after: Condition) -> str:
     """A change that involves wrong numbers says so."""
     found = move(before, after)
-    mark = {"breaks": " silently" * (after in QUIET), "heals": ", was silent" * (before in QUIET)}
+    mark = {"breaks": " silently" * (after in QUIET), "heals": " (was silent)" * (before in QUIET)}
     return MOVES[found].words + mark.get(found, " (silent)" * (found == "fails-otherwise" and after in QUIET))
