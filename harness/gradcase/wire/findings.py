@@ -48,6 +48,16 @@ class Finding:
             return identity_of_write(self.write, self.clues.get("built"), self.module)
         return self.between or (self.saved, self.needed)
 
+    def with_places(self, change: Callable[[Place], Place]) -> Finding:
+        def changed(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: changed(each) for name, each in value.items()}
+            if isinstance(value, tuple):
+                return tuple(map(changed, value))
+            return change(value) if isinstance(value, Place) else value
+
+        return Finding(**changed(vars(self)))
+
     def as_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
         del fields["clues"], fields["is_certain"], fields["spoils_values"]

@@ -19,6 +19,7 @@ class Branch(NamedTuple):
     """Those that are left."""
     patched: Patched = {}  # noqa: RUF012
     fixed: tuple[Finding, ...] = ()
+    """With the lines of the unpatched files."""
     decisions: tuple[Decision, ...] = ()
     hides_a_write: bool = False
     """Since the reference's form of the script, a write has gone to a copy."""

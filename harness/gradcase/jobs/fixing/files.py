@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Iterable, Mapping, Sequence
 
 from gradcase.base import storage
 from gradcase.base.errors import InputError
+from gradcase.base.places import Place
 from gradcase.base.workspace import library_root
 from gradcase.jobs.fixing.answer import Edit
+from gradcase.jobs.fixing.lines import origin
 from gradcase.launch.confinement.room import Patched
 
 _LARGEST_SETTINGS, _MOST_SETTINGS = 1_000_000, 300
@@ -35,6 +38,15 @@ class Originals:
 
     def users_file(self, path: Path) -> bytes | None:
         return None if library_root(path) else self.any_file(path)
+
+    def own(self, place: Place, patched: Patched) -> Place:
+        """A place in a patched file, as the user finds it in the file on the disk."""
+        path = Path(place.file).resolve()
+        before = self.any_file(path) if path in patched else None
+        if not before or not 0 < place.line <= len(patched[path].splitlines()):
+            return place
+        line = origin(before, patched[path], place.line)
+        return Place(place.file, line, decode_source(before).split("\n")[line - 1].strip())
 
     def edits(self, patched: Patched) -> dict[Path, Edit]:
         return {path: Edit(self.any_file(path) or b"", content) for path, content in patched.items()}

@@ -161,7 +161,10 @@ class _Job:
             reasons.compared(reference, check, is_chosen=bool(branch.decisions)),
             branch.fixed,
             edits,
-            notes=[*(each.sentence for each in branch.decisions), *reasons.meanings_kept(reference)],
+            notes=[
+                *(each.sentence for each in branch.decisions),
+                *reasons.meanings_kept(reference, self._originals),
+            ],
             cost=_cost(reference, branch),
             may_be_written=True,
         )

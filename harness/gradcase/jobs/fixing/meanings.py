@@ -23,8 +23,7 @@ _SENTENCES = {
     CUT: "The loss at {needed} takes a value from before the update at {write} as a constant, so no gradient "
     "flows through that value.",
     OWN_PARAMETERS: "The loss at {needed} gives gradients only to the parameters of its own optimizer.",
-    NEW_WEIGHTS: "The loss at {needed} is computed after the update at {write}, from the new weights. "
-    "A layer that runs again, such as a dropout, draws new random numbers.",
+    NEW_WEIGHTS: "The loss at {needed} is computed after the update at {write}, from the new weights.",
     OLD_WEIGHTS: "The loss at {needed} gets its gradients from the weights as they were before the update at "
     "{write}, as its forward pass saw them.",
     STEP_LAST: "The update at {write} waits for the backward pass at {needed}, and applies its gradients.",

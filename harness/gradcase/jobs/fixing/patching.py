@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from pathlib import Path
 from typing import Callable, Iterator, NamedTuple
 
@@ -12,6 +11,7 @@ from gradcase.base.text import shortened
 from gradcase.jobs.fixing import meanings
 from gradcase.jobs.fixing.branch import Branch
 from gradcase.jobs.fixing.files import Originals
+from gradcase.jobs.fixing.lines import moved
 from gradcase.jobs.fixing.proposals.choosing import Proposal, Proposer
 from gradcase.jobs.fixing.reference import Check
 from gradcase.launch.confinement.room import Patched
@@ -61,7 +61,7 @@ class Patching:
 
         def is_at_the_write(place: Place) -> bool:
             path, write = Path(place.file).resolve(), finding.write
-            lines = _moved(self._text(reference.patched, path), branch.patched.get(path), place.line)
+            lines = moved(self._text(reference.patched, path), branch.patched.get(path), place.line)
             return bool(write and Path(write.file).resolve() == path and write.line in lines)
 
         is_update = any(kind == "update" and is_at_the_write(place) for place, kind in reference.leaf_writes)
@@ -103,7 +103,7 @@ class Patching:
             if not was or not now or was.file != now.file:
                 return was == now
             is_patched = Path(was.file).resolve() == proposal.path
-            lines = _moved(old, proposal.content if is_patched else None, was.line)
+            lines = moved(old, proposal.content if is_patched else None, was.line)
             return now.line in lines or (not lines and was.source == now.source)
 
         def is_it(other: Finding, known: Finding) -> bool:
@@ -118,7 +118,10 @@ class Patching:
         after = branch._replace(
             patched=patched,
             findings=left,
-            fixed=(*branch.fixed, finding),
+            fixed=(
+                *branch.fixed,
+                finding.with_places(lambda place: self._originals.own(place, branch.patched)),
+            ),
             hides_a_write=branch.hides_a_write or proposal.meaning == meanings.OUT_OF_PLACE,
             dead_names=branch.dead_names | self._proposer(branch).dead_names(finding),
         )
@@ -135,17 +138,3 @@ class Patching:
 
     def _text(self, patched: Patched, path: Path) -> bytes | None:
         return patched.get(path) or self._originals.any_file(path)
-
-
-def _moved(before: bytes | None, after: bytes | None, line: int) -> range:
-    """Where a line is after a patch. One that was changed may be any of those that replaced it."""
-    if before is None or after is None:
-        return range(line, line + 1)
-    old, new = ([text.strip() for text in content.splitlines()] for content in (before, after))
-    for action, old_from, old_to, new_from, new_to in difflib.SequenceMatcher(
-        None, old, new, False
-    ).get_opcodes():
-        if old_from < line <= old_to:
-            same = line + new_from - old_from
-            return range(same, same + 1) if action == "equal" else range(new_from + 1, new_to + 1)
-    return range(0)

@@ -76,6 +76,7 @@ def without_a_verified_patch(
             else "None fits that line."
         )
         where = first.findings[0].place
+        where = where and originals.own(where, first.patched)
         library = ", in an installed library" if where and library_root(Path(where.file)) else ""
         return Answer(
             "none", f"No patch to your files mends the write at {short(where)}{library}. {tried}", findings
@@ -125,10 +126,11 @@ def compared(reference: Reference, check: Check, *, is_chosen: bool) -> str:
     return text + (" The runs were stopped there; --steps N goes further." if run.is_stopped else "")
 
 
-def meanings_kept(reference: Reference) -> Iterator[str]:
+def meanings_kept(reference: Reference, originals: Originals) -> Iterator[str]:
     if reference.meaning.truncates:
         yield _TRUNCATED
-    yield from (_LEAF[meaning].format(short(place)) for place, meaning in reference.leaf_writes)
+    for place, meaning in reference.leaf_writes:
+        yield _LEAF[meaning].format(short(originals.own(place, reference.patched)))
 
 
 def of_warnings(warnings: Sequence[Finding]) -> list[str]:
