@@ -20,18 +20,20 @@ _NOT_ONCE = (cst.For, cst.While, cst.BaseComp, cst.Lambda, cst.IfExp, cst.Boolea
 
 
 def kept(
-    source: Source, lines: Sequence[cst.BaseStatement], between: Sequence[cst.BaseStatement]
+    source: Source, lines: Sequence[cst.BaseStatement], above: Sequence[cst.BaseStatement]
 ) -> tuple[Changes, Changes]:
-    """The changes to the lines, and to their repetition. `between` are the statements above that."""
+    """The changes to the lines, and to their repetition. `above` are the statements that precede that."""
     first: dict[cst.CSTNode, list[cst.BaseStatement]] = {}
     again: dict[cst.CSTNode, list[cst.BaseStatement]] = {}
-    names = _unused_names(source)
+    names, helpers = _unused_names(source), _drawing_functions(source)
     for outer in lines:
         for line in inside(outer, cst.SimpleStatementLine):
-            calls = _draws(source, line, outer) if len(line.body) == 1 else []
+            calls = _draws(source, line, outer, helpers) if len(line.body) == 1 else []
+            if not calls:
+                continue
             rebinding = [
                 each
-                for statement in between
+                for statement in above
                 for each in inside(statement, cst.SimpleStatementLine)
                 if source.line_of(each) > source.line_of(line)
                 and flow.binds(source, each) & flow.binds(source, line)
@@ -41,7 +43,7 @@ def kept(
             )
             if is_only_a_draw and not rebinding:
                 again[line] = []
-            elif calls and all(map(flow.is_an_assignment, rebinding)):  # a write would spoil what is kept
+            elif all(map(flow.is_an_assignment, rebinding)):  # a write would spoil what is kept
                 named = {call: cst.Name(name) for call, name in zip(calls, names)}
                 using = changed(line, named).with_changes(leading_lines=[])
                 drawing = [
@@ -53,13 +55,18 @@ def kept(
     return first, again
 
 
-def _draws(source: Source, line: cst.SimpleStatementLine, outer: cst.BaseStatement) -> list[cst.Call]:
-    """The outermost calls that draw, directly or in a function of this file, once in each run of `outer`."""
-    helpers = {
+def _drawing_functions(source: Source) -> set[str]:
+    return {
         function.name.value
         for function in inside(source.module, cst.FunctionDef)
         if any(_DRAWING.fullmatch(source.code(call.func)) for call in inside(function, cst.Call))
     } - {"forward"}
+
+
+def _draws(
+    source: Source, line: cst.SimpleStatementLine, outer: cst.BaseStatement, helpers: set[str]
+) -> list[cst.Call]:
+    """The outermost calls that draw, directly or in one of the `helpers`, once in each run of `outer`."""
     left_out = {call for kind in _NOT_ONCE for node in inside(outer, kind) for call in inside(node, cst.Call)}
     found = []
     for call in inside(line, cst.Call):
