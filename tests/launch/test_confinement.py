@@ -13,8 +13,10 @@ from support import gradcase, has_ended, variables, wait_for
 from support.confining import Servers, answer_of, command_on, gradcase_on, state_of, with_mounts
 from support.sampling import first
 
+from gradcase.base.progress import SILENT
 from gradcase.base.workspace import cache_directory
 from gradcase.environments.pinned import pinned_python
+from gradcase.launch.confinement.bubblewrap import find_bubblewrap
 
 pytestmark = pytest.mark.real
 on_both = pytest.mark.parametrize("machine", ["overlay", "landlock"])
@@ -163,6 +165,38 @@ def test_a_project_with_a_mount_in_it_and_a_file_system_that_cannot_be_overlaid(
         "precious"
     }
     assert not os.listdir(tmp_path / "u2")
+
+
+def test_mounts_and_folders_come_and_go_while_a_run_starts(project, tmp_path):
+    for name in ("bin", "old", "spare"):
+        (tmp_path / name).mkdir()
+    (project / "train.py").write_text(f"{BUG}open('best.pt', 'w').write('new')")
+    (project / "best.pt").write_text("precious")
+    # Two of every three starts find another machine than the one that they were planned for.
+    changing = f"""\
+        #!/bin/sh
+        cd {tmp_path}
+        case "$*" in *train.py*)
+            echo >>starts
+            case $(($(wc -l <starts) % 3)) in
+            1) if [ -d old ]; then umount old; rmdir old; fi; mkdir spare/disk; mount -t tmpfs x spare/disk ;;
+            2) umount spare/disk; rm -r spare ;;
+            0) mkdir spare ;;
+            esac
+        esac
+        exec {find_bubblewrap(SILENT)} "$@"
+    """
+    (tmp_path / "bin/bwrap").write_text(textwrap.dedent(changing))
+    (tmp_path / "bin/bwrap").chmod(0o755)
+    env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "GRADCASE_CONFINEMENT": "overlay"}
+    words = ["fix", "--torch", "1.10", "--json", "train.py"]
+    finished = gradcase_on(
+        "as it is", *words, cwd=project, env=env, before=with_mounts("mount -t tmpfs x ../old")
+    )
+    assert answer_of(finished)["outcome"] == "verified"
+    starts = len((tmp_path / "starts").read_text())
+    assert starts >= 6 and starts % 3 == 0
+    assert (project / "best.pt").read_text() == "precious"
 
 
 @on_both

@@ -65,6 +65,15 @@ def test_what_is_mounted_on_demand_is_guarded_and_what_is_mounted_already_is_ove
     assert [steps[tmp_path / name] for name in ("", "auto", "auto/me")] == ["rebuilt", "guarded", "overlaid"]
 
 
+def test_a_later_mount_is_read_only_and_one_that_has_gone_is_left_out(tmp_path):
+    for name in ("kept", "gone", "new"):
+        (tmp_path / name).mkdir()
+    lasting = {Path("/"): Mount("ext4", True), tmp_path / "kept": Mount("nfs4", True)}
+    layout = Layout({**lasting, tmp_path / "gone": Mount("overlay", True)}, [tmp_path], is_privileged=True)
+    steps = layout.with_mounts({**lasting, tmp_path / "new": Mount("vfat", True)}).steps()
+    assert steps == {Path("/"): "overlaid", tmp_path / "kept": "overlaid", tmp_path / "new": "read-only"}
+
+
 @pytest.mark.parametrize(
     ("column", "header"), [(0, "x86_64-linux-gnu/asm/unistd_64.h"), (1, "asm-generic/unistd.h")]
 )

@@ -38,6 +38,8 @@ class Orders(NamedTuple):
     limits: Limits
     guards: Guards
     passes_input: bool
+    doorbell: Optional[int]
+    """A pipe on which the warden says that its room stands."""
 
 
 class End(NamedTuple):

@@ -20,6 +20,9 @@ from gradcase.wire.orders import NO_SPACE, Guards, Limits, Orders
 def main(arguments: Sequence[str]) -> None:
     orders = Orders(*json.loads(arguments[0]))
     journal, guards = Journal(orders.journal), Guards(*orders.guards)
+    if orders.doorbell is not None:
+        with open(orders.doorbell, "wb") as doorbell:
+            doorbell.write(b"\n")
     adopt_orphans()
     with contextlib.ExitStack() as at_end:
         restrict: Callable[[], None] = lambda: None  # noqa: E731

@@ -7,7 +7,6 @@ import errno
 import functools
 import os
 import re
-import subprocess
 from pathlib import Path
 from typing import Mapping, Sequence
 
@@ -25,7 +24,6 @@ from gradcase.launch.confinement.blame import refusals_in
 from gradcase.launch.confinement.choosing import MakeRoom, choose
 from gradcase.launch.confinement.folders import Folders, folders_of
 from gradcase.launch.confinement.room import Booking, Room
-from gradcase.launch.guest import Guest
 from gradcase.launch.program import Program
 from gradcase.wire.journal import Journal
 from gradcase.wire.orders import NO_SPACE, End
@@ -123,7 +121,7 @@ def _run_in_a_room(
         )
         room.patch({})
         room.journal.touch()
-        guest = Guest(room, None, arguments, stdin=subprocess.PIPE, stdout=output, stderr=errors)
+        guest = room.start(None, arguments, stdout=output, stderr=errors)
         stack.callback(guest.stop)
         if guest.process.wait() == NO_SPACE:
             raise FullFolder(scratch.parent)

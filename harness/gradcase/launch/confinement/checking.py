@@ -15,7 +15,6 @@ from gradcase.environments.own import OwnEnvironment
 from gradcase.guest.warden.attending import is_full
 from gradcase.launch.confinement.folders import Folders
 from gradcase.launch.confinement.room import Booking, Room
-from gradcase.launch.guest import Guest
 from gradcase.launch.program import Program
 from gradcase.wire.journal import Journal
 from gradcase.wire.orders import Limits
@@ -75,9 +74,7 @@ def _run(room: Room, arguments: list[str]) -> str | None:
     room.limits = Limits(total=60)
     room.journal.touch()
     try:
-        guest = Guest(
-            room, None, arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        )
+        guest = room.start(None, arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     except SetupError as error:
         return error.cause
     assert guest.process.stdout

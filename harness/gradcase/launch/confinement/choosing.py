@@ -17,7 +17,7 @@ from gradcase.launch.confinement.checking import flaw_of
 from gradcase.launch.confinement.copies import InContainer, Unconfined
 from gradcase.launch.confinement.folders import Folders
 from gradcase.launch.confinement.landlock import Landlocked
-from gradcase.launch.confinement.mounts import Layout, read_mounts
+from gradcase.launch.confinement.mounts import Layout, current_mounts
 from gradcase.launch.confinement.overlay import Overlaid
 from gradcase.launch.confinement.room import Booking, Room
 from gradcase.launch.confinement.seatbelt import Seatbelted
@@ -64,7 +64,7 @@ def _overlay(folders: Folders, progress: Progress) -> MakeRoom | str:
         return error.cause
     rights = re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text(errors="replace"))
     is_privileged = bool(rights and int(rights[1], 16) & _SYS_ADMIN)
-    layout = Layout(read_mounts(Path("/proc/self/mountinfo").read_bytes()), folders.all, is_privileged)
+    layout = Layout(current_mounts(), folders.all, is_privileged)
     while True:
         make_room = functools.partial(Overlaid, bubblewrap=bubblewrap, layout=layout)
         if not (flaw := flaw_of(make_room)):

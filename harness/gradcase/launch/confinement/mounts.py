@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -43,6 +44,10 @@ def read_mounts(mountinfo: bytes) -> dict[Path, Mount]:
     return {Path("/"): Mount("unknown", True), **mounts}  # a chroot does not list its root
 
 
+def current_mounts() -> dict[Path, Mount]:
+    return read_mounts(Path("/proc/self/mountinfo").read_bytes())
+
+
 class Layout(NamedTuple):
     mounts: Mapping[Path, Mount]
     used: Sequence[Path]
@@ -51,6 +56,11 @@ class Layout(NamedTuple):
     """Otherwise the kernel refuses to overlay a folder that has a mount under it."""
     refused: Collection[Path] = ()
     """The folders that the kernel could not overlay."""
+
+    def with_mounts(self, mounts: Mapping[Path, Mount]) -> Layout:
+        """A new mount is read-only, since it is not known whether the kernel can overlay it."""
+        new = {path: Mount(mount.kind, False) for path, mount in mounts.items() - self.mounts.items()}
+        return self._replace(mounts={**mounts, **new})
 
     def steps(self) -> dict[Path, Treatment]:
         """Each folder comes before those under it."""
@@ -87,8 +97,9 @@ class Layout(NamedTuple):
     def _subfolders(self, path: Path, below: Sequence[Path], *, takes_all: bool) -> list[Path]:
         known = (each for each in (*below, *self.used) if each != path and each.is_relative_to(path))
         on_the_way = {path / each.relative_to(path).parts[0] for each in known}
-        listed = os.scandir(path) if os.access(path, os.R_OK) else ()
-        others = {Path(entry) for entry in listed if entry.is_dir(follow_symlinks=False)}
+        others: set[Path] = set()
+        with contextlib.suppress(OSError), os.scandir(path) as listed:  # unreadable, or gone
+            others = {Path(entry) for entry in listed if entry.is_dir(follow_symlinks=False)}
         others = {each for each in others if not each.name.startswith(SCRATCH_PREFIX)}  # they come and go
         chosen = on_the_way | others if takes_all or len(others) <= _MOST_NEIGHBOURS else on_the_way
         return sorted(each for each in chosen if each in self.mounts or os.path.isdir(each))

@@ -9,28 +9,71 @@ import shutil
 import socket
 import stat
 from pathlib import Path
-from typing import Iterator
+from typing import Any, Iterator, NamedTuple, Sequence
 
+from gradcase.base.scratch import remove_tree
+from gradcase.environments.locks.schema import Overlay
 from gradcase.guest.warden.sockets import USER_DIRECTORIES, unix_sockets
 from gradcase.launch.confinement.devices import gpu_files
 from gradcase.launch.confinement.folders import nearest
-from gradcase.launch.confinement.mounts import Layout
+from gradcase.launch.confinement.mounts import Layout, Treatment, current_mounts
 from gradcase.launch.confinement.room import Booking, Room
+from gradcase.launch.guest import Guest
 from gradcase.wire.orders import SHARED_MEMORY, Guards
 
 _ROOTS_FILE_RIGHTS = ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER")
 _LARGEST_REBUILT_FILE = 5_000_000
+_MOST_NEW_STARTS = 20
 # A server in a container of its own is in no table of this one.
 _SOCKET_FOLDERS = ("/run/*", "/run/*/*", "/tmp/.s.*", "/tmp/*.sock")
+
+
+class _Machine(NamedTuple):
+    """All that bubblewrap is told of it."""
+
+    layout: Layout
+    steps: dict[Path, Treatment]
+    sockets: set[Path]
 
 
 class Overlaid(Room):
     def __init__(self, booking: Booking, *, bubblewrap: str, layout: Layout) -> None:
         super().__init__(booking)
-        self._steps = steps = (
-            layout._replace(used=[*layout.used, *booking.folders.all]).steps() if booking.is_apart else {}
-        )
-        self._words = [bubblewrap, "--unshare-pid", "--as-pid-1", "--chdir", "/"]
+        self._bubblewrap = bubblewrap
+        self._layout = layout._replace(used=[*layout.used, *booking.folders.all])
+        self._lay(self._survey())
+
+    def start(self, overlay: Overlay | None, arguments: Sequence[str], **options: Any) -> Guest:
+        """bubblewrap fails if a mount, folder or socket has come or gone. Nothing has run by then."""
+        for _ in range(_MOST_NEW_STARTS):
+            guest, has_entered = self._enter(overlay, arguments, **options)
+            if has_entered or (machine := self._survey()) == self._machine:
+                return guest
+            guest.stop()
+            while self._layers:
+                layer, _meant = self._layers.popitem()
+                remove_tree(layer)
+                remove_tree(layer.with_suffix(".work"))
+            self._lay(machine)
+            self.patch(self._patched)
+        return self._enter(overlay, arguments, **options)[0]
+
+    def _enter(self, overlay: Overlay | None, arguments: Sequence[str], **options: Any) -> tuple[Guest, bool]:
+        ringing, self._doorbell = os.pipe()
+        with open(ringing, "rb") as heard:
+            with open(self._doorbell, "wb"):
+                guest = super().start(overlay, arguments, pass_fds=[self._doorbell], **options)
+            return guest, bool(heard.read(1))
+
+    def _survey(self) -> _Machine:
+        layout = self._layout.with_mounts(current_mounts())
+        return _Machine(layout, layout.steps() if self.booking.is_apart else {}, set(_socket_files()))
+
+    def _lay(self, machine: _Machine) -> None:
+        booking, layout = self.booking, machine.layout
+        self._machine = machine
+        self._steps = steps = dict(machine.steps)
+        self._words = [self._bubblewrap, "--unshare-pid", "--as-pid-1", "--chdir", "/"]
         self._words += ["--unshare-user"] * (not layout.is_privileged) + [
             "--unshare-net"
         ] * booking.is_offline
@@ -135,7 +178,7 @@ class Overlaid(Room):
 
     def _lay_sockets(self) -> None:
         """An overlay cuts a socket off from its server, and a bind does not."""
-        for path in set(_socket_files()):
+        for path in self._machine.sockets:
             top = next((each for each in (path, *path.parents) if each in self._steps), None)
             is_cut_off = bool(top and self._steps[top] in ("overlaid", "rebuilt"))
             is_open = not self.booking.is_offline or str(path).startswith(USER_DIRECTORIES)

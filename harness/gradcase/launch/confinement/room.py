@@ -6,9 +6,10 @@ import contextlib
 import json
 import os
 import stat
+import subprocess
 import sys
 from pathlib import Path
-from typing import Collection, Mapping, NamedTuple, Sequence
+from typing import Any, Collection, Mapping, NamedTuple, Sequence
 
 from gradcase.base import storage
 from gradcase.base.package import GUEST
@@ -18,7 +19,7 @@ from gradcase.environments.locks.schema import Overlay
 from gradcase.environments.protocol import Environment, Launch
 from gradcase.guest.warden.inside import BYTECODE, Surroundings
 from gradcase.launch.confinement.folders import Folders
-from gradcase.launch.guest import bytecode_folder
+from gradcase.launch.guest import Guest, bytecode_folder
 from gradcase.launch.program import Program
 from gradcase.wire.orders import Guards, Limits, Orders
 
@@ -67,6 +68,7 @@ class Room:
         self.program = booking.program
         self._directory = booking.folders.project[0]
         self._guards = Guards()
+        self._doorbell: int | None = None
         self._writable = [self.shared, booking.compiled, *booking.left_open]
         self._layers: dict[Path, Path] = {}
         """Each folder that takes the script's writes, and the user's folder that it stands for."""
@@ -81,6 +83,10 @@ class Room:
             source.write_bytes(patched[path] if path in patched else path.read_bytes())
         self._patched = patched
         self._as_laid = self._contents()
+
+    def start(self, overlay: Overlay | None, arguments: Sequence[str], **options: Any) -> Guest:
+        """The warden ends the script when its standard input is closed."""
+        return Guest(self, overlay, arguments, stdin=subprocess.PIPE, **options)
 
     def leftovers(self) -> tuple[list[str], list[str]] | None:
         """What the run made, deepest first, and the user's folders that it wrote in, as it names them.
@@ -157,7 +163,12 @@ class Room:
         launch = self._inner.launch(overlay, {**variables, **own, "MPLBACKEND": "agg"}, self._writable)
         *engine, python = launch.command
         orders = Orders(
-            seen(self.journal), seen(self._directory), self.limits, self._guards, self.passes_input
+            seen(self.journal),
+            seen(self._directory),
+            self.limits,
+            self._guards,
+            self.passes_input,
+            self._doorbell,
         )
         warden = [python if engine else sys.executable, "-I", "-S", seen(GUEST / "boot.py"), "warden"]
         command = [*(engine or self._wrapper()), *warden, json.dumps(orders), python]

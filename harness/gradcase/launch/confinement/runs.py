@@ -84,9 +84,8 @@ class Confinement(contextlib.ExitStack):
         instrument: Instrument,
         **options: Any,
     ) -> Guest:
-        """The warden ends the script when its standard input is closed."""
         variables = variables_for(instrument, room, room.journal)
-        guest = Guest(room, overlay, words, variables=variables, stdin=subprocess.PIPE, **options)
+        guest = room.start(overlay, words, variables=variables, **options)
         self.callback(guest.stop)  # after Ctrl-C, it may belong to another thread
         return guest
 
