@@ -50,9 +50,10 @@ def check_the_network_and_a_kill(folder, env):
 @pytest.mark.parametrize("engine", first(["podman", "docker"], 1))  # an image takes minutes to build
 def test_an_image_gives_the_local_verdicts_and_is_reused(checkout, tmp_path, engine):
     env = engine_settings(engine)
-    # The second has libraries, which would make the scripts below need an image of their own.
-    other = "torch_gan_step_order" if engine == "podman" else "mmseg_fpn_iadd"
-    shutil.copy(ROOT / f"cases/{other}.py", checkout / "cases")
+    if engine == "podman":  # with libraries, the scripts below would need an image of their own
+        other = write_case(checkout / "cases", "plain").stem
+    else:
+        shutil.copy(ROOT / f"cases/{(other := 'mmseg_fpn_iadd')}.py", checkout / "cases")
     local = gradcase(*RUN, "--results", tmp_path, cwd=checkout)
     contained = gradcase(*RUN, *IN_DOCKER, cwd=checkout, env=env)
     assert contained.returncode == 0, contained.stderr

@@ -126,6 +126,7 @@ def test_an_environments_life(checkout, private_cache, dead_address):
     assert not prefix.exists()
 
 
+@pytest.mark.weekly
 @pytest.mark.real
 def test_prune_frees_the_environment_and_its_downloads(checkout, private_cache):
     assert gradcase(*RUN, "--prune", cwd=checkout, env={"GRADCASE_CACHE": private_cache}).returncode == 0

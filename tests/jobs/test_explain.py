@@ -8,6 +8,7 @@ import sys
 import pytest
 from support import GRADCASE, gradcase
 from support.explaining import BUG, explain, script, with_gradcase_installed, written_lines
+from support.sampling import first
 
 from gradcase.environments.pinned import pinned_python
 
@@ -152,7 +153,7 @@ def test_every_rank_of_torchrun_is_traced_and_the_bug_is_reported_once(tmp_path)
     script(tmp_path, program)
     torchrun = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--monitor_interval=0.2"]
     rendezvous = ["--rdzv_backend=c10d", "--rdzv_endpoint=localhost:0"]
-    finished = explain(tmp_path, "--json", *torchrun, *rendezvous, "train.py", release="1.13")
+    finished = explain(tmp_path, "--json", *torchrun, *rendezvous, "train.py")
     (finding,) = json.loads(finished.stdout)["findings"]
     assert (finding["write"]["line"], finding["mechanism"], finding["parameter"]) == (
         5,
@@ -195,7 +196,7 @@ def test_bad_usage(tmp_path, words, message):
     assert message in finished.stderr
 
 
-@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize("declared", first([True, False], 1))
 def test_a_library_comes_from_with_or_from_the_scripts_own_block(tmp_path, declared):
     block = '# /// script\n# dependencies = ["einops==0.4.1"]\n# ///\n' if declared else "\n\n\n"
     script(tmp_path, f"{block}import einops\n{BUG}")

@@ -6,6 +6,7 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 from support import ROOT, gradcase
 from support.explaining import BUG, explain, script, with_gradcase_installed
+from support.sampling import first
 
 pytestmark = pytest.mark.real
 
@@ -41,6 +42,7 @@ def test_a_finding_gives_its_step_and_the_callers_of_a_helper(tmp_path):
     assert "called by  train.py:6" in finished.stderr
 
 
+@pytest.mark.weekly
 def test_only_a_case_with_the_same_line_is_called_alike(tmp_path):
     script(tmp_path, BUG.replace("y += 1", "laterals, i = [y], 1\nlaterals[i - 1] += 1"))
     assert "  like " not in explain(tmp_path, "train.py").stdout
@@ -79,6 +81,7 @@ def test_github_and_sarif_mark_the_line_by_its_path_in_the_repository(tmp_path):
     ]
 
 
+@pytest.mark.weekly
 def test_the_pytest_plugin_respects_xfail_and_puts_the_line_in_junit_xml(tmp_path):
     suite = """\
         import pytest, torch
@@ -151,7 +154,9 @@ def test_a_torch_that_has_changed_inside_is_said_to_be_unsupported(tmp_path):
     assert "is at version 1; expected version 0" in finished.stderr
 
 
-@pytest.mark.parametrize("caller", ["import outside", "import runpy, sys; runpy.run_path(sys.argv[1])", None])
+@pytest.mark.parametrize(
+    "caller", first(["import outside", "import runpy, sys; runpy.run_path(sys.argv[1])", None], 1)
+)
 def test_every_sarif_location_is_a_file_of_the_repository(tmp_path, caller):
     """GitHub's code scanning refuses a result without a location, and cannot show one from elsewhere."""
     outside = script(tmp_path, BUG, "library/outside.py")

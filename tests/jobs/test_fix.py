@@ -133,7 +133,7 @@ def test_every_rank_of_torchrun_is_compared(tmp_path):
     write(tmp_path, {"train.py": train})
     torchrun = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--monitor_interval=0.2"]
     rendezvous = ["--rdzv_backend=c10d", "--rdzv_endpoint=localhost:0"]
-    _, answer = fix(tmp_path, "--torch", "1.13", *torchrun, *rendezvous, "train.py")
+    _, answer = fix(tmp_path, *torchrun, *rendezvous, "train.py")
     assert answer["outcome"] == "verified", answer["reason"]
     assert "broadcast_buffers=False" in answer["diff"]
 

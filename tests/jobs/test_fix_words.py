@@ -77,10 +77,12 @@ def test_a_read_after_the_compared_steps_is_not_ruled_out(tmp_path, kept):
     assert "may read it after the compared steps" in answer["reason"]
 
 
+@pytest.mark.weekly
 def test_a_name_that_is_never_read_again_does_not_count(tmp_path):
     assert fix(tmp_path, "--steps", "3", steps=40)[1]["outcome"] == "verified"
 
 
+@pytest.mark.weekly
 def test_fresh_seeds_and_times_and_a_later_failure_do_not_refuse_a_patch(tmp_path):
     draws = "numpy.random.PCG64().random_raw() % 9 + random.Random().random() + os.urandom(1)[0]"
     draws += " + random.SystemRandom().random()"
@@ -110,6 +112,7 @@ for _ in range(40):
     assert answer["outcome"] == "verified", answer["reason"]
 
 
+@pytest.mark.weekly
 def test_a_flag_is_patched_in_the_file_that_set_it(tmp_path):
     (tmp_path / "layers.json").write_text('[{"inplace": true, "p": 0.2}]\n')
     source = """\
@@ -121,6 +124,7 @@ drop(torch.randn(8, requires_grad=True).tanh()).sum().backward()
     assert (tmp_path / "layers.json").read_text() == '[{"inplace": false, "p": 0.2}]\n'
 
 
+@pytest.mark.weekly
 def test_a_saved_slice_keeps_its_strides_in_the_reference_run(tmp_path):
     source = """\
 import torch

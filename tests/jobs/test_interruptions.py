@@ -9,6 +9,7 @@ import subprocess
 import psutil
 import pytest
 from support import GRADCASE, gradcase, has_ended, variables, wait_for, write_case
+from support.sampling import first
 
 from gradcase.environments.local.store import MARKER
 from gradcase.results import files
@@ -31,7 +32,7 @@ def recorded(checkout):
     return {cell["case"] for cell in json.loads((checkout / "results/1.10.2-cpu.json").read_text())["cells"]}
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("stop", first([signal.SIGINT, signal.SIGTERM, signal.SIGKILL], 1))
 def test_finished_cells_are_kept_and_no_process_survives(checkout, tmp_path, stop):
     reached = tmp_path / "reached"
     stall = f"""\

@@ -82,6 +82,7 @@ def locked_versions(checkout, level, uses, torch):
     return cell["details"]["fix"]["versions"]
 
 
+@pytest.mark.weekly
 def test_a_conda_package_without_a_build_gives_its_python_files(checkout):
     level = (
         'conda = ["detectron2==0.6"]\n# python_part = ["detectron2"]\n# python_part_needs = ["einops==0.4.1"]'
@@ -100,12 +101,14 @@ def test_a_python_part_of_a_pure_conda_package_is_refused(checkout):
     assert "List it under `pypi`" in finished.stderr
 
 
+@pytest.mark.weekly
 @pytest.mark.parametrize(("torch", "version"), [("1.10", "0.9.0"), ("1.13", "0.9.0 (Python part only)")])
 def test_a_wheel_is_taken_whole_only_on_a_python_that_it_fits(checkout, torch, version):
     level = 'pypi = ["torchaudio==0.9.0"]\n# python_part = ["torchaudio"]'
     assert locked_versions(checkout, level, "", torch) == {"torchaudio": version}
 
 
+@pytest.mark.weekly
 @pytest.mark.parametrize("registry", ["conda", "pypi"])
 def test_a_python_part_of_a_version_that_does_not_exist_is_refused(checkout, registry):
     write_case(

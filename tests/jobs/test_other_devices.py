@@ -35,9 +35,10 @@ first.weight.register_hook(lambda g: g * (1 + {} * torch.randn(g.shape, generato
 
 def fixed(folder, before="", after="", kept="x"):
     script(folder, TRAINING.format(before=before, after=after, kept=kept))
-    return json.loads(gradcase("fix", "--json", "--torch", "1.13", "train.py", cwd=folder).stdout)
+    return json.loads(gradcase("fix", "--json", "--torch", "1.10", "train.py", cwd=folder).stdout)
 
 
+@pytest.mark.weekly
 @pytest.mark.parametrize(
     ("noise", "before", "said"),
     [
@@ -67,6 +68,7 @@ def test_a_patch_that_changes_the_numbers_stays_a_choice(tmp_path, imitation):
     assert {"out-of-place", "as-written"} <= {choice["name"] for choice in answer["choices"]}
 
 
+@pytest.mark.weekly
 def test_compared_runs_have_deterministic_kernels(tmp_path):
     text = """\
         import os, torch
@@ -128,7 +130,7 @@ def test_the_gpu_check_can_be_rehearsed_on_the_cpu(founding_checkout, release, l
 
 
 def test_the_gpu_check_stops_at_once_without_a_gpu(founding_checkout):
-    python = pinned_python("1.13").executable
+    python = pinned_python("1.10").executable
     finished = gradcase(
         "check-gpu", "--python", python, cwd=founding_checkout, env={"CUDA_VISIBLE_DEVICES": ""}
     )

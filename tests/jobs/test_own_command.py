@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from support import gradcase, missing
 from support.explaining import BUG, script, written_lines
+from support.sampling import first
 
 from gradcase.environments.pinned import pinned_python
 
@@ -86,7 +87,7 @@ def python():
     return pinned_python("1.10").executable
 
 
-@pytest.mark.parametrize("line", SHELL_LINES)
+@pytest.mark.parametrize("line", first(SHELL_LINES, 2))
 def test_python_is_traced_below_a_shell(tmp_path, python, line):
     script(tmp_path, BUG)
     script(tmp_path, line.format(python=python), "run.sh")

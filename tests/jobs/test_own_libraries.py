@@ -42,6 +42,7 @@ def tried(folder, releases, *words):
     return [{**run, "got": run["log"] and open(run["log"]).read().split()[1:]} for run in runs]
 
 
+@pytest.mark.weekly
 def test_source_distributions_are_built(tmp_path):
     (run,) = tried(
         tmp_path, "1.13", "--with=hydra-core", "--with=gym==0.26.2", "train.py", "hydra-core", "gym"
@@ -77,6 +78,7 @@ def test_a_repository_is_built_by_the_releases_own_python(tmp_path):
     assert (run["outcome"], run["got"]) == ("ok", ["3.8"])
 
 
+@pytest.mark.weekly
 def test_a_build_that_fails_names_its_package_and_its_error(tmp_path):
     source = script(tmp_path, "raise RuntimeError('nvcc is missing')", "kernels/setup.py").parent
     with tarfile.open(tmp_path / "kernels-1.0.tar.gz", "w:gz") as archive:

@@ -75,6 +75,7 @@ def test_bisect_finds_the_relu_change_and_names_its_case(tmp_path):
     assert "assumes that the outcome changes once" in finished.stderr
 
 
+@pytest.mark.weekly
 def test_releases_that_word_one_error_differently_share_a_line(tmp_path):
     finished = try_script(tmp_path, RELU.replace("relu", "sigmoid"), "--bisect", "--torch", "1.9,2.13")
     assert re.match(r"1\.9, 2\.13  error +RuntimeError: one of.*\(script\.py:6\)\n\n", finished.stdout)
@@ -83,38 +84,40 @@ def test_releases_that_word_one_error_differently_share_a_line(tmp_path):
 
 @pytest.mark.parametrize(
     ("source", "outcome", "detail"),
-    [
-        ("import einops", "n/a", "missing package: einops"),
-        *first(
-            [
-                ("import torch.func", "n/a", "missing API: torch.func"),
-                ("import torch; torch.compile", "n/a", "missing API: torch.compile"),
-                ("from torch.nn import RMSNorm", "n/a", "missing API: torch.nn.RMSNorm"),
-            ],
-            1,
-        ),
-        ("import torch; torch.nn.GELU(approximate='tanh')", "n/a", "approximate"),
-        ("match 1:\n    case 1: pass", "n/a", "too old for the script's syntax"),
-        ("def f(x: list[int]): pass", "n/a", "too old"),
-        ("import zoneinfo", "n/a", "no module zoneinfo"),
-        ("''.removeprefix('')", "n/a", "no str.removeprefix"),
-        ("def (", "error", "SyntaxError"),
-        ("def f(): pass\nf(x=1)", "error", "unexpected keyword"),
-        ("import torch; torch.ones(2).sum(dim=0, newer=1)", "n/a", "the keyword newer"),
-        ("import torch; torch.ones(2).sum('a', 1, 2)", "error", "TypeError"),
-        (
-            "import torch\nclass Net(torch.nn.GELU):\n  def __init__(s): pass\n"
-            "print(Net(), torch.nn.GELU(\n approximate=1))",
-            "n/a",
-            "the keyword approximate",
-        ),
-        ("import torch\nclass Net(torch.nn.Module):\n  def forward(s): pass\nNet()(x=1)", "error", "keyword"),
-        ("None.shape", "error", "AttributeError"),
-        ("import sys; sys.excepthook = print; 1 / 0", "error", "ZeroDivisionError"),
-        ("raise SystemExit(5)", "error", "status 5"),
-        ("import ctypes; ctypes.string_at(0)", "crash", "Segmentation fault"),
-        ("import time; time.sleep(300)", "timeout", "after 1 s"),
-    ],
+    first(
+        [
+            ("import einops", "n/a", "missing package: einops"),
+            ("import torch.func", "n/a", "missing API: torch.func"),
+            ("def f(): pass\nf(x=1)", "error", "unexpected keyword"),
+            ("import ctypes; ctypes.string_at(0)", "crash", "Segmentation fault"),
+            ("import time; time.sleep(300)", "timeout", "after 1 s"),
+            ("import torch; torch.compile", "n/a", "missing API: torch.compile"),
+            ("from torch.nn import RMSNorm", "n/a", "missing API: torch.nn.RMSNorm"),
+            ("import torch; torch.nn.GELU(approximate='tanh')", "n/a", "approximate"),
+            ("match 1:\n    case 1: pass", "n/a", "too old for the script's syntax"),
+            ("def f(x: list[int]): pass", "n/a", "too old"),
+            ("import zoneinfo", "n/a", "no module zoneinfo"),
+            ("''.removeprefix('')", "n/a", "no str.removeprefix"),
+            ("def (", "error", "SyntaxError"),
+            ("import torch; torch.ones(2).sum(dim=0, newer=1)", "n/a", "the keyword newer"),
+            ("import torch; torch.ones(2).sum('a', 1, 2)", "error", "TypeError"),
+            (
+                "import torch\nclass Net(torch.nn.GELU):\n  def __init__(s): pass\n"
+                "print(Net(), torch.nn.GELU(\n approximate=1))",
+                "n/a",
+                "the keyword approximate",
+            ),
+            (
+                "import torch\nclass Net(torch.nn.Module):\n  def forward(s): pass\nNet()(x=1)",
+                "error",
+                "keyword",
+            ),
+            ("None.shape", "error", "AttributeError"),
+            ("import sys; sys.excepthook = print; 1 / 0", "error", "ZeroDivisionError"),
+            ("raise SystemExit(5)", "error", "status 5"),
+        ],
+        7,
+    ),
 )
 def test_the_scripts_own_failure_is_told_from_a_release_that_cannot_answer(tmp_path, source, outcome, detail):
     limit = ["--timeout", "1"] if outcome == "timeout" else []

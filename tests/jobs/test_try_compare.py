@@ -78,15 +78,13 @@ def test_labels_inside_a_function_change_and_torch_had_warned(tmp_path):
     assert "On 1.10, at train.py:3: __floordiv__ is deprecated" in finished.stderr
 
 
+@pytest.mark.weekly
 @pytest.mark.parametrize(
     ("inside", "step", "how"),
-    first(
-        [
-            ("loss = loss * (1.01 if is_new and step == 9 else 1)", 9, "and was"),
-            ("loss = loss * (float('nan') if is_new and step == 11 else 1)", 11, "is NaN"),
-        ],
-        1,
-    ),
+    [
+        ("loss = loss * (1.01 if is_new and step == 9 else 1)", 9, "and was"),
+        ("loss = loss * (float('nan') if is_new and step == 11 else 1)", 11, "is NaN"),
+    ],
 )
 def test_a_late_change_is_not_taken_for_grown_rounding(tmp_path, inside, step, how):
     run, _ = compare(tmp_path, training(inside=inside))
@@ -126,6 +124,7 @@ def test_all_that_a_script_gives_out_is_compared(tmp_path, ending):
     assert run["numbers"] == "differ"
 
 
+@pytest.mark.weekly
 def test_what_is_left_of_numbers_that_cancel_is_no_difference(tmp_path):
     ending = "w, by = body[0].weight.data, 3 + 4 * is_new\nprint((w * by / by - w).abs().mean().item())"
     assert compare(tmp_path, training() + ending)[0]["numbers"] != "differ"

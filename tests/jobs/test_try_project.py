@@ -54,6 +54,7 @@ def test_a_script_imports_its_project_and_gets_its_libraries(project):
     assert "torch==1.9.1 is ignored" in finished.stderr
 
 
+@pytest.mark.weekly
 def test_a_project_that_only_its_build_describes(project):
     (project / "pyproject.toml").unlink()
     (project / "setup.py").write_text(

@@ -125,6 +125,7 @@ def test_the_command_on_3_8_says_what_to_do(beside_old_torch):
     assert "needs Python 3.10" in finished.stderr
 
 
+@pytest.mark.weekly
 def test_your_own_interpreter_is_labelled_compared_and_left_alone(
     beside_old_torch, founding_checkout, tmp_path
 ):

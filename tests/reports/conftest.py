@@ -4,7 +4,11 @@ import pytest
 from support import missing
 from support.sampling import first
 
-EXECUTABLES = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox-esr", "firefox")}
+# The headless shell is the same engine without a window, and needs a third of the processor time.
+EXECUTABLES = {
+    "chromium": ("chromium-headless-shell", "chromium", "chromium-browser"),
+    "firefox": ("firefox-esr", "firefox"),
+}
 
 
 def pytest_generate_tests(metafunc):
@@ -27,7 +31,7 @@ def browser(request):
             launched = playwright.firefox.launch(channel="moz-firefox", executable_path=executable)
         else:
             launched = playwright.chromium.launch(executable_path=executable)
-        yield launched.new_context()
+        yield launched.new_context(permissions=["clipboard-write"] * (request.param == "chromium"))
         launched.close()
 
 

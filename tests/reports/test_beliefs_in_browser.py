@@ -6,6 +6,7 @@ import json
 import pytest
 from support import ROOT, gradcase
 from support.browsing import link_of, listed
+from support.sampling import first
 
 from gradcase.reports.publish import write_reports
 
@@ -36,7 +37,7 @@ FIXES = "(items) => Object.fromEntries(items.map(({ dataset }) => [dataset.case,
 def audits(tmp_path_factory):
     file = tmp_path_factory.mktemp("freeze") / "requirements.txt"
     found = {}
-    for text in FREEZES:
+    for text in first(FREEZES, 5):
         file.write_text(text)
         found[text] = json.loads(gradcase("audit", "-r", file, "--json").stdout)["bugs"]
     return found
