@@ -47,13 +47,15 @@ def check_the_network_and_a_kill(folder, env):
             assert script.recv(1) == b""  # it has ended
 
 
-@pytest.mark.parametrize("engine", first(["podman", "docker"], 1))  # an image takes minutes to build
-def test_an_image_gives_the_local_verdicts_and_is_reused(checkout, tmp_path, engine):
+@pytest.mark.parametrize(  # an image takes minutes to build
+    ("engine", "other"), first([("docker", "plain"), ("podman", "plain"), ("docker", "mmseg_fpn_iadd")], 1)
+)
+def test_an_image_gives_the_local_verdicts_and_is_reused(checkout, tmp_path, engine, other):
     env = engine_settings(engine)
-    if engine == "podman":  # with libraries, the scripts below would need an image of their own
-        other = write_case(checkout / "cases", "plain").stem
+    if other == "plain":
+        write_case(checkout / "cases", other)
     else:
-        shutil.copy(ROOT / f"cases/{(other := 'mmseg_fpn_iadd')}.py", checkout / "cases")
+        shutil.copy(ROOT / f"cases/{other}.py", checkout / "cases")
     local = gradcase(*RUN, "--results", tmp_path, cwd=checkout)
     contained = gradcase(*RUN, *IN_DOCKER, cwd=checkout, env=env)
     assert contained.returncode == 0, contained.stderr
@@ -75,7 +77,7 @@ def test_an_image_gives_the_local_verdicts_and_is_reused(checkout, tmp_path, eng
     assert merged["provenance"]["backend"] == "local"
     assert merged["earlier_provenance"][f"{other}/full"] == provenance
 
-    if engine == "podman":
+    if other == "plain":  # beside a case with libraries, a script would need an image of its own
         check_a_strangers_scripts(checkout, env)
     else:
         assert gradcase(*RUN, *IN_DOCKER, "--prune", cwd=checkout, env=env).returncode == 0

@@ -141,6 +141,7 @@ def test_below_1_10_it_says_what_it_cannot_see(tmp_path):
     assert "from 1.10 on" in document["unseen"][0]
 
 
+@pytest.mark.weekly
 def test_every_rank_of_torchrun_is_traced_and_the_bug_is_reported_once(tmp_path):
     program = """\
         import torch

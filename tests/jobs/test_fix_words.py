@@ -92,6 +92,7 @@ def test_fresh_seeds_and_times_and_a_later_failure_do_not_refuse_a_patch(tmp_pat
     assert "with or without the patch: OSError: No luck: the disk is odd." in answer["reason"]
 
 
+@pytest.mark.weekly
 def test_rounding_that_differs_from_run_to_run_does_not_refuse_a_patch(tmp_path):
     source = """\
 import time, torch

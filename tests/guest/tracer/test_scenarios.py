@@ -18,11 +18,11 @@ from gradcase.environments.pinned import pinned_python
 
 pytestmark = pytest.mark.real
 
-RELEASES = os.environ.get("GRADCASE_TEST_TORCH", ",".join(first(["1.9", "1.10", "2.13", "1.13"], 3))).split(
+RELEASES = os.environ.get("GRADCASE_TEST_TORCH", ",".join(first(["1.9", "2.13", "1.10", "1.13"], 2))).split(
     ","
 )
 WITH_HOOKS = [release for release in RELEASES if release not in ("1.7", "1.8", "1.9")]
-LATEST = WITH_HOOKS if "GRADCASE_TEST_TORCH" in os.environ else first(WITH_HOOKS[::-1], 1)
+LATEST = WITH_HOOKS if "GRADCASE_TEST_TORCH" in os.environ else first(WITH_HOOKS, 1)
 FAULTY = scenarios("saved_then_written.py", WITH_HOOKS) + scenarios("refused_writes.py", RELEASES)
 FAULTY += scenarios("spoilt_values.py", LATEST) + scenarios("written_late.py", WITH_HOOKS)
 FAULTY += scenarios("read_afterwards.py", LATEST)
