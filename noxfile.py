@@ -13,8 +13,8 @@ nox.options.default_venv_backend = "uv|virtualenv"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 RELEASES = list(nox.project.load_toml("locks/columns.toml")["columns"])
-# Four workers keep two cores busy, since tests wait for downloads and for time limits.
-PYTEST = ("pytest", "--numprocesses=4", "--dist=loadfile", "--no-loadscope-reorder")
+# Three workers keep two cores busy, since tests wait for downloads and for time limits.
+PYTEST = ("pytest", "--numprocesses=3", "--dist=loadfile", "--no-loadscope-reorder")
 
 
 def install(session: nox.Session, *groups: str) -> None:
