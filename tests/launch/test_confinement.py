@@ -4,13 +4,22 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
 import psutil
 import pytest
 from support import gradcase, has_ended, variables, wait_for
-from support.confining import Servers, answer_of, command_on, gradcase_on, state_of, with_mounts
+from support.confining import (
+    Servers,
+    answer_of,
+    command_on,
+    gradcase_on,
+    require_namespaces,
+    state_of,
+    with_mounts,
+)
 from support.sampling import first
 
 from gradcase.base.progress import SILENT
@@ -165,6 +174,15 @@ def test_a_project_with_a_mount_in_it_and_a_file_system_that_cannot_be_overlaid(
         "precious"
     }
     assert not os.listdir(tmp_path / "u2")
+
+
+def test_a_disk_that_is_mounted_during_a_run_is_not_written(tmp_path):
+    require_namespaces()
+    program = Path(__file__).with_name("programs") / "late_mount.py"
+    command = [*with_mounts("true"), sys.executable, program]
+    finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert finished.stdout == "precious\n", finished.stderr
+    assert "Read-only file system" in finished.stderr
 
 
 def test_mounts_and_folders_come_and_go_while_a_run_starts(project, tmp_path):

@@ -35,9 +35,13 @@ def _has_namespaces():
     return False
 
 
-def command_on(machine, *words, before=()):
+def require_namespaces():
     if not _has_namespaces():
         missing("user namespaces, to imitate other machines")
+
+
+def command_on(machine, *words, before=()):
+    require_namespaces()
     return [*before, *MACHINES[machine], *GRADCASE, *map(str, words)]
 
 

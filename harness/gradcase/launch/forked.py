@@ -25,7 +25,7 @@ class ForkedScript:
         variables: Mapping[str, str],
         device: str | None,
     ) -> None:
-        """Returns at once."""
+        """Returns before torch is imported."""
         self._confinement = confinement
         self.room = room = confinement.open_room(environment, patchable)
         room.passes_input = True

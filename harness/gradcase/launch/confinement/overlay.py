@@ -93,8 +93,9 @@ class Overlaid(Room):
         zones = {str(path): how in ("overlaid", "rebuilt") for path, how in steps.items()}
         zones.update(dict.fromkeys(("/dev", "/proc", *map(str, self._writable)), True))
         is_automounted = any(layout.mounts[path].kind == "autofs" for path in steps if path in layout.mounts)
+        # What is mounted later under a read-only folder is writable, so only the warden can refuse it.
         self._guards = Guards(
-            zones if "guarded" in steps.values() else {}, booking.is_offline, is_needed=is_automounted
+            {} if all(zones.values()) else zones, booking.is_offline, is_needed=is_automounted
         )
 
     def _as_named(self, in_a_layer: Path, real: Path) -> str:
